@@ -1,0 +1,100 @@
+"""Distances, similarities and ranks over all the features of an explanation."""
+
+from typing import Any
+
+import numpy as np
+
+from asgm.metrics._checks import Array, check_size, finite, flat, pair, pictures, with_channels
+
+_WINDOW = 7
+
+
+def l2(a: Any, b: Any) -> Array:
+    """Return the squared distance between two explanations, averaged over the features.
+
+    Args:
+        a: Attributions, ``(inputs, *features)``.
+        b: Attributions of the same shape.
+
+    Returns:
+        ``(inputs,)``. No square root is taken.
+    """
+    a, b = pair(a, b)
+    return flat((a - b) ** 2).mean(axis=1)
+
+
+def ssim(a: Any, b: Any, *, data_range: float | None = None) -> Array:
+    """Return scikit-image's structural similarity of two attribution maps.
+
+    Args:
+        a: Maps, ``(inputs, height, width)`` or ``(inputs, channels, height, width)``.
+        b: Maps of the same shape.
+        data_range: One range for all maps. By default each input has its own: from the lowest
+            value in its two maps to the highest.
+
+    Returns:
+        ``(inputs,)``, averaged over the channels, and 1 for equal maps.
+    """
+    try:
+        from skimage.metrics import structural_similarity
+    except ImportError as error:
+        raise ImportError("ssim needs scikit-image: pip install scikit-image") from error
+
+    a, b = (with_channels(pictures(maps, "each map")) for maps in pair(a, b))
+    if min(a.shape[2:]) < _WINDOW:
+        raise ValueError(
+            f"SSIM needs maps of at least {_WINDOW} by {_WINDOW} pixels, not {a.shape[2:]}. "
+            "Use l2 or rank_correlation."
+        )
+    if data_range is not None:
+        check_size(data_range, "data_range")
+        if data_range == 0:
+            raise ValueError("data_range must be above 0. Leave it out to take it from the maps.")
+    scores = np.ones(len(a))
+    for i, (x, y) in enumerate(zip(a, b, strict=True)):
+        if span := data_range or np.ptp([x, y]):  # No span: the two maps are one constant.
+            scores[i] = structural_similarity(x, y, data_range=span, channel_axis=0)
+    return scores
+
+
+def rank_correlation(a: Any, b: Any) -> Array:
+    """Return Spearman's correlation of the signed attributions. Ties share their mean rank.
+
+    Args:
+        a: Attributions, ``(inputs, *features)``.
+        b: Attributions of the same shape.
+
+    Returns:
+        ``(inputs,)``, from -1 to 1. It is NaN where either explanation is constant.
+    """
+    a, b = (_ranks(values) - (values[0].size + 1) / 2 for values in pair(a, b))
+    with np.errstate(invalid="ignore"):
+        return (a * b).sum(axis=1) / np.sqrt((a * a).sum(axis=1) * (b * b).sum(axis=1))
+
+
+def mean_rank(explanations: Any) -> Array:
+    """Average each feature's rank over the models: a baseline to use as an explanation.
+
+    The lowest signed attribution has rank 1, so a larger result means more support for the
+    prediction, as it does in an explanation. Ties share their mean rank.
+
+    Args:
+        explanations: ``(models, inputs, *features)``, as `asgm.ModelSet.explain_each` gives.
+
+    Returns:
+        ``(inputs, *features)``.
+    """
+    each = finite(explanations, "explanations")
+    if each.ndim < 3:
+        raise ValueError(
+            f"explanations has shape {each.shape}, but must be (models, inputs, *features). "
+            "Pass the result of ModelSet.explain_each."
+        )
+    return np.reshape(sum(map(_ranks, each)), each.shape[1:]) / len(each)
+
+
+def _ranks(values: Array) -> Array:
+    """Rank each input's features, giving (inputs, features)."""
+    from scipy.stats import rankdata
+
+    return np.asarray(rankdata(flat(values), axis=1), dtype=np.float64)
