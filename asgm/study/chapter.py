@@ -1,0 +1,96 @@
+"""What a chapter calls: check its parameters, pass numbers to its prose, record its results."""
+
+import json
+import sys
+import warnings
+from collections.abc import Collection
+from typing import Any
+
+import matplotlib as mpl
+from IPython.display import Markdown, display
+
+from asgm.study import parameters, results
+
+GLUE = "application/papermill.record/"  # MyST-NB's prefix for a value that is not shown
+
+# One colour per method throughout the book, from Okabe and Ito's colour-blind-safe palette.
+COLOURS = {
+    "ours": "#0072B2",  # stratified sampling, then the default network
+    "sampled": "#E69F00",  # one model, or the mean of a few
+    "paper": "#D55E00",  # the paper's conv-deconv or PCA rectifier
+    "stratified": "#56B4E9",  # with no network
+    "linear": "#CC79A7",
+    "network": "#009E73",  # the default network on whole models
+    "standard": "#000000",
+    "baseline": "#999999",  # random, input only, mean rank: tell them apart by line style
+}
+
+warnings.filterwarnings("ignore", "IProgress not found")  # shap's, about a bar that we never show
+
+
+def start(*, datasets: Collection[str], **choices: Collection[Any]) -> None:
+    """Check the parameters and set the book's plot style. Call it after the parameters cell.
+
+    Args:
+        datasets: The data sets that this chapter can run on.
+        **choices: The valid values of the chapter's own parameters. None is always valid, and
+            a list is checked item by item.
+    """
+    values = sys._getframe(1).f_globals
+    defaults: dict[str, Any] = {}
+    for source in values.get("In", []):  # the cells run so far; Papermill's has a fixed heading
+        assigned = parameters.assignments(source) if _parses(source) else {}
+        if source.startswith("# Parameters\n") and defaults:
+            parameters.check_names(assigned, defaults)
+        elif {"profile", "datasets", "seed"} <= assigned.keys():
+            defaults = assigned
+    parameters.check_values(values, {"datasets": datasets, **choices})
+    mpl.rc("figure", figsize=(7, 3.5), dpi=110)
+    mpl.rc("axes", prop_cycle=mpl.rcsetup.cycler(color=list(COLOURS.values())), titlesize=11)
+    mpl.rc("axes.spines", top=False, right=False)
+    mpl.rc("legend", frameon=False)
+
+
+def glue(**values: Any) -> None:
+    """Make numbers and short strings available to the prose, as in {glue:text}`gain:.1f`."""
+    for name, value in values.items():
+        value = results.plain(value)
+        if isinstance(value, dict | list):
+            raise TypeError(f"glue takes one number or string per name, but {name} has several.")
+        metadata = {"scrapbook": {"name": name, "mime_prefix": GLUE}}
+        text = "nan" if value is None else str(value)
+        display({GLUE + "text/plain": text}, raw=True, metadata=metadata)
+
+
+def say(text: str) -> None:
+    """Show Markdown that a cell wrote, for sentences that depend on the data sets chosen."""
+    display(Markdown(text))
+
+
+def record(name: str, value: Any, *, rtol: float | None = None, atol: float | None = None) -> None:
+    """Keep a result in the notebook, where `results.read` finds it.
+
+    With a tolerance, the tests hold each number to the reference run's: the two may differ by
+    `atol + rtol * min(|a|, |b|)`, so `rtol=1` allows a factor of two either way. Without one,
+    as for a timing, the result is not compared.
+
+    Args:
+        name: Unique within the chapter.
+        value: A number, Series, DataFrame or nested dict of them.
+        rtol: The relative tolerance.
+        atol: The absolute tolerance.
+    """
+    entry = {"name": name, "value": results.plain(value), "rtol": rtol, "atol": atol}
+    metadata = {
+        "scrapbook": {"name": f"result-{name}", "mime_prefix": GLUE},  # hides it from the site
+        results.KEY: json.dumps(entry),  # as text, since nbformat would sort the keys
+    }
+    display({GLUE + "text/plain": name}, raw=True, metadata=metadata)
+
+
+def _parses(source: str) -> bool:
+    try:
+        compile(source, "<cell>", "exec")
+    except SyntaxError:
+        return False
+    return True
