@@ -1,0 +1,69 @@
+# CHAPTER picks chapters by number or name (default: all); PARAMETERS overrides their parameters.
+#   make chapter CHAPTER=05 PARAMETERS="datasets=[fashion-mnist] n_models=12"
+PYTHON ?= python3
+JOBS ?= 2
+BIN := .venv/bin
+BOOK := $(BIN)/python -m asgm.study.book
+STAMP := { echo "$(CURDIR)"; cat requirements.lock; }
+
+.PHONY: book html chapter notebooks references prose drift test benchmark venv
+# A path in PARAMETERS may hold brackets, which the shell must not expand.
+.SHELLFLAGS := -fc
+
+# Run the chapters into _build/runs, and build _build/html from those runs.
+book: venv
+	$(BOOK) book $(CHAPTER) -j $(JOBS) -p $(PARAMETERS)
+
+# Build _build/html from the committed outputs, running nothing.
+html: venv
+	$(BOOK) html
+
+# Run one chapter into _build/runs.
+chapter: venv
+	$(if $(CHAPTER),,$(error Name the chapter, as in: make chapter CHAPTER=05))
+	$(BOOK) run $(CHAPTER) -j $(JOBS) -p $(PARAMETERS)
+
+# Replace the committed notebooks by runs on the real data sets. This takes hours.
+notebooks: venv
+	$(BOOK) refresh $(CHAPTER) -j $(JOBS) -p profile=full $(PARAMETERS)
+
+# Replace the small runs that nbval compares with.
+references: venv
+	$(BOOK) references $(CHAPTER) -j $(JOBS)
+
+# Take the prose of an edited copy (CHAPTER=path/to/copy.ipynb), and keep the committed outputs.
+prose: venv
+	$(BOOK) reword $(CHAPTER)
+
+# Check that the chapters' tolerances allow for another processor's rounding.
+drift: venv
+	$(BOOK) drift $(CHAPTER) -j $(JOBS)
+
+# The tests see no downloaded data and share one empty cache, as on a new machine.
+test: export OMP_NUM_THREADS ?= 1
+test: export MKL_NUM_THREADS ?= $(OMP_NUM_THREADS)
+test: export OPENBLAS_NUM_THREADS ?= $(OMP_NUM_THREADS)
+test: export OMP_WAIT_POLICY ?= PASSIVE
+test: venv
+	$(BIN)/ruff format --check .
+	$(BIN)/ruff check .
+	$(BIN)/mypy
+	data=$$(mktemp -d) && trap 'rm -rf "$$data"' EXIT && \
+	ASGM_DATA="$$data" ASGM_CACHE="$$data/results" \
+	$(BIN)/python -m pytest --nbval -n $(JOBS) --dist loadfile --durations 10
+
+# Time asgm beside shap and captum.
+benchmark: venv
+	$(BIN)/python -m asgm.study.benchmark
+
+# The stamp is written last, so an interrupted install is finished by the next command.
+venv:
+	@if ! { test -x $(BIN)/python && $(STAMP) | cmp -s - .venv/installed; }; then \
+		set -e; \
+		$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("asgm needs Python 3.11 or later. Name one, as in: make PYTHON=python3.11")'; \
+		echo "Installing into .venv"; \
+		$(PYTHON) -m venv .venv; \
+		$(BIN)/python -m pip install --quiet -r requirements.lock; \
+		$(BIN)/python -m pip install --quiet --no-deps --editable .; \
+		$(STAMP) > .venv/installed; \
+	fi
