@@ -138,7 +138,7 @@ def _setting(text: str) -> tuple[str, Any]:
         raise argparse.ArgumentTypeError(f"write {text!r} as NAME=VALUE, with no spaces")
     try:
         return name, parameters.assignments(f"value = {value}")["value"]
-    except (KeyError, SyntaxError):  # bare words, as in [mnist,cifar10]
+    except KeyError:  # bare words, as in [mnist,cifar10]
         return name, yaml.safe_load(value)
 
 

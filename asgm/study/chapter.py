@@ -6,24 +6,11 @@ import warnings
 from collections.abc import Collection
 from typing import Any
 
-import matplotlib as mpl
 from IPython.display import Markdown, display
 
-from asgm.study import parameters, results
+from asgm.study import parameters, results, style
 
 GLUE = "application/papermill.record/"  # MyST-NB's prefix for a value that is not shown
-
-# One colour per method throughout the book, from Okabe and Ito's colour-blind-safe palette.
-COLOURS = {
-    "ours": "#0072B2",  # stratified sampling, then the default network
-    "sampled": "#E69F00",  # one model, or the mean of a few
-    "paper": "#D55E00",  # the paper's conv-deconv or PCA rectifier
-    "stratified": "#56B4E9",  # with no network
-    "linear": "#CC79A7",
-    "network": "#009E73",  # the default network on whole models
-    "standard": "#000000",
-    "baseline": "#999999",  # random, input only, mean rank: tell them apart by line style
-}
 
 warnings.filterwarnings("ignore", "IProgress not found")  # shap's, about a bar that we never show
 
@@ -39,16 +26,13 @@ def start(*, datasets: Collection[str], **choices: Collection[Any]) -> None:
     values = sys._getframe(1).f_globals
     defaults: dict[str, Any] = {}
     for source in values.get("In", []):  # the cells run so far; Papermill's has a fixed heading
-        assigned = parameters.assignments(source) if _parses(source) else {}
+        assigned = parameters.assignments(source)
         if source.startswith("# Parameters\n") and defaults:
             parameters.check_names(assigned, defaults)
         elif {"profile", "datasets", "seed"} <= assigned.keys():
             defaults = assigned
     parameters.check_values(values, {"datasets": datasets, **choices})
-    mpl.rc("figure", figsize=(7, 3.5), dpi=110)
-    mpl.rc("axes", prop_cycle=mpl.rcsetup.cycler(color=list(COLOURS.values())), titlesize=11)
-    mpl.rc("axes.spines", top=False, right=False)
-    mpl.rc("legend", frameon=False)
+    style.use()
 
 
 def glue(**values: Any) -> None:
@@ -86,11 +70,3 @@ def record(name: str, value: Any, *, rtol: float | None = None, atol: float | No
         results.KEY: json.dumps(entry),  # as text, since nbformat would sort the keys
     }
     display({GLUE + "text/plain": name}, raw=True, metadata=metadata)
-
-
-def _parses(source: str) -> bool:
-    try:
-        compile(source, "<cell>", "exec")
-    except SyntaxError:
-        return False
-    return True

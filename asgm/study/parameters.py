@@ -19,8 +19,12 @@ def nearest(word: object, valid: Iterable[object]) -> str:
 
 def assignments(source: str) -> dict[str, Any]:
     """Read the top-level `name = literal` lines of a cell."""
+    try:
+        body = ast.parse(source).body
+    except SyntaxError:
+        return {}
     found = {}
-    for node in ast.parse(source).body:
+    for node in body:
         if isinstance(node, ast.Assign | ast.AnnAssign) and node.value is not None:
             target = node.targets[0] if isinstance(node, ast.Assign) else node.target
             try:

@@ -1,0 +1,13 @@
+format: jb-book
+root: book/intro
+parts:
+  - caption: Chapters
+    numbered: 1
+    chapters:
+      - glob: notebooks/*
+  - caption: Reference
+    chapters:
+      - file: book/rerun
+      - file: book/api
+      - file: book/glossary
+      - file: book/bibliography
