@@ -133,7 +133,7 @@ def test_max_sensitivity_equals_captum_on_the_same_draws():
     ours = metrics.max_sensitivity(lambda rows: batches.append(rows) or np.sin(3 * rows), x)
     draws = torch.tensor(batches[0][4:].reshape(10, 4, 6).swapaxes(0, 1).reshape(40, 6))
     theirs = sensitivity_max(
-        lambda rows: torch.sin(3 * (rows[0] if isinstance(rows, tuple) else rows)),
+        lambda rows: (torch.sin(3 * rows[0]),),
         torch.tensor(x),
         perturb_func=lambda _: (draws,),
     )
