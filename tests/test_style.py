@@ -18,7 +18,7 @@ FIGURES = [
     "standard, object mask, rashomon mean, random",
     "standard, own, sampled, linear, conv-deconv, conv-deconv dropout, default, mean rank, random",
     "sampled, conv-deconv, default network, cheap labels, stratified, default, input only",
-    "standard, sampled, pca, stratified, default, equal cost, paper",
+    "standard, sampled, pca, stratified, default, equal cost, paper's figure",
     "asgm, shap library, captum",
 ]
 

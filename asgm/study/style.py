@@ -13,19 +13,19 @@ _METHODS = {
     "standard": ("#000000", "o"),  # every model against every reference
     "own": ("#999933", "P"),  # the scored model's own explanation
     "sampled": ("#E69F00", "s"),  # the mean of a few whole models: the paper's input
-    "linear": ("#EEDD88", "d"),
+    "linear": ("#CC79A7", "d"),
     "conv-deconv": ("#D55E00", "^"),
     "conv-deconv dropout": ("#882255", "v"),
-    "pca": ("#CC3311", "p"),
+    "pca": ("#D55E00", "p"),  # the same role as conv-deconv, for Rashomon sets
     "default network": ("#009E73", "h"),  # our network on whole sampled models
     "cheap labels": ("#AADDCC", "H"),  # the same, fitted with a label budget
     "stratified": ("#56B4E9", "D"),  # with no network
     "default": ("#0072B2", "*"),  # stratified, then our network
     # Baselines.
-    "input only": ("#CC79A7", "X"),
+    "input only": ("#999999", "X"),
     "equal cost": ("#332288", "<"),  # the mean of as many models as the total cost buys
-    "mean rank": ("#FFAABB", ">"),
-    "random": ("#999999", "x"),
+    "mean rank": ("#EEDD88", ">"),
+    "random": ("#CCCCCC", "x"),
     "object mask": ("#A6761D", "8"),
     "rashomon mean": ("#AA4499", "P"),
     # Attribution methods.
@@ -37,7 +37,7 @@ _METHODS = {
     # Peers, and figures quoted from the paper.
     "shap library": ("#EE7733", "s"),
     "captum": ("#117733", "^"),
-    "paper": ("#666666", "_"),
+    "paper's figure": ("#555555", "_"),
 }
 _ALIASES = {
     "standard explanation": "standard",
@@ -48,6 +48,8 @@ _ALIASES = {
     "sample variance": "sampled",
     "conv-deconv with dropout": "conv-deconv dropout",
     "asgm": "default",
+    "ours": "default",
+    "network": "default network",
     "variance head": "default",
     "mask": "object mask",
     "deepshap": "shap",
