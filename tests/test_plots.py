@@ -1,0 +1,140 @@
+import html
+import io
+import warnings
+
+import matplotlib as mpl
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+from asgm import plots
+from asgm._explanation import Explanation
+
+mpl.use("Agg")
+
+
+@pytest.fixture(autouse=True)
+def leaves_the_style_alone():
+    before = dict(mpl.rcParams)
+    yield
+    plt.close("all")
+    assert dict(mpl.rcParams) == before
+
+
+def explanation(values, variance=None, names=None, data=None):
+    values = np.asarray(values, dtype=float)
+    return Explanation(
+        values=values,
+        base_values=np.zeros(len(values)),
+        variance=None if variance is None else np.asarray(variance, dtype=float),
+        target=np.zeros(len(values), dtype=int),
+        output="raw",
+        feature_names=names,
+        data=data,
+    )
+
+
+def normal(*shape):
+    return np.random.default_rng(0).normal(size=shape)
+
+
+def labels(ax):
+    return [label.get_text() for label in ax.get_yticklabels()]
+
+
+TABLE = explanation(
+    [[1, -4, 0], [-3, 2, 1]],
+    [[1, 0.25, 4], [1, 0.25, 16]],
+    ["age", "debt", "town"],
+    pd.DataFrame({"age": [30, 41], "debt": [120000.0, np.nan], "town": ["Ayr", "Ely"]}),
+)
+
+
+@pytest.mark.parametrize("shape", [(8, 9), (1, 8, 9), (3, 8, 9)])
+def test_maps_sum_channels_and_share_a_scale_centred_on_zero(shape):
+    values = normal(4, *shape)
+    figure = plots.maps({"a": values, "b": 3 * values}, values, index=[2, 0], percentile=100)
+    drawn = [ax.images[0] for ax in figure.axes[2:6]]
+    expected = values.reshape(4, -1, 8, 9).sum(axis=1)[[2, 0]]
+    assert_allclose([image.get_array() for image in drawn], [*expected, *(3 * expected)])
+    limit = 3 * abs(expected).max()
+    assert_allclose([image.get_clim() for image in drawn], [(-limit, limit)] * 4)
+    assert [ax.get_title() for ax in figure.axes[:2]] == ["input 2", "input 0"]
+
+
+def test_sequences_are_summed_over_letters():
+    values = normal(2, 21, 40)
+    inputs = values == values.max(axis=1, keepdims=True)
+    figure = plots.maps({"a": explanation(values, data=inputs), "b": -values})
+    assert labels(figure.axes[1]) == ["a", "b", "input letters"]
+    assert_allclose(figure.axes[1].collections[0].get_array(), np.outer([1, -1], values[1].sum(0)))
+
+
+def test_an_empty_map_is_white():
+    image = plots.maps({"a": np.zeros((1, 4, 4))}).axes[0].images[0]
+    assert image.norm(0) == 0.5
+
+
+def test_bars_rank_features_and_show_the_spread():
+    (ax,) = plots.bars(TABLE, top=2).axes
+    assert labels(ax) == ["debt", "age"]
+    assert [bar.get_width() for bar in ax.patches] == [3, 2]
+    assert_allclose(np.array(ax.collections[0].get_segments())[..., 0], [[2.5, 3.5], [1, 3]])
+    assert ax.get_ylabel() == "top 2 of 3"
+
+
+def test_one_inputs_bars_keep_their_signs_and_show_its_values():
+    figure, ax = plt.subplots()
+    assert plots.bars(TABLE, -1, ax=ax) is figure
+    assert labels(ax) == ["age = 41", "debt = missing", "town = Ely"]
+    assert [bar.get_width() for bar in ax.patches] == [-3, 2, 1]
+
+
+def test_disagreement_ranks_by_standard_deviation():
+    (ax,) = plots.disagreement(TABLE).axes
+    assert labels(ax) == ["town", "age", "debt"]
+    assert [bar.get_width() for bar in ax.patches] == [3, 1, 0.5]
+
+
+def test_disagreement_adds_the_variances_of_channels_and_letters():
+    colour, letters = np.ones((1, 3, 8, 8)), np.ones((1, 21, 30))
+    image = plots.disagreement(explanation(colour, 3 * colour)).axes[1].images[0]
+    assert_allclose(image.get_array(), 3)
+    strips = plots.disagreement(explanation(letters, 21 * letters)).axes[0].collections[0]
+    assert_allclose(strips.get_array(), 21)
+
+
+@pytest.mark.parametrize("name", ["$a_$", "<b>x</b>", "=1+1", "a[0]<1", r"$\nope$", "年龄"])
+def test_names_stay_text(name):
+    if not name.isascii() and len(plots._plain_text()["fontfamily"]) == 1:
+        pytest.skip("no CJK font is installed")
+    table = explanation([[1]], [[1]], [name], pd.DataFrame({name: [name]}))
+    figures = [plots.bars(table, 0), plots.disagreement(table)]
+    figures += [plots.maps({name: normal(1, n, 30)}, titles=[name]) for n in (21, 30)]
+    for figure in figures:
+        with warnings.catch_warnings(action="error"), mpl.rc_context({"svg.fonttype": "none"}):
+            figure.savefig(svg := io.StringIO(), format="svg")  # A missing glyph warns.
+        assert f">{html.escape(name)}" in svg.getvalue()
+
+
+@pytest.mark.parametrize(
+    "call, error, message",
+    [
+        (lambda: plots.maps({}), ValueError, "rows is empty"),
+        (lambda: plots.maps({"a": normal(2, 9)}), ValueError, "Reshape"),
+        (lambda: plots.maps({"a": normal(2, 9, 9, 3)}), ValueError, "channels last"),
+        (lambda: plots.maps({"a": normal(2, 9, 9) * np.nan}), ValueError, "'a' holds NaN"),
+        (lambda: plots.maps({"a": normal(2, 9, 9)}, normal(3, 9, 9)), ValueError, "must match"),
+        (lambda: plots.maps({"a": normal(2, 9, 9)}, titles=["x"]), ValueError, "one title"),
+        (lambda: plots.bars(TABLE, 2), ValueError, "among the 2 inputs"),
+        (lambda: plots.bars(TABLE, top=0), ValueError, "top"),
+        (lambda: plots.bars(TABLE.values), TypeError, "Explanation"),
+        (lambda: plots.disagreement(explanation([[1]])), ValueError, "no variance"),
+    ],
+)
+def test_bad_input_names_its_cause_and_leaves_no_figure(call, error, message):
+    with pytest.raises(error, match=message):
+        call()
+    assert not plt.get_fignums()
