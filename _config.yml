@@ -11,15 +11,23 @@ bibtex_bibfiles: [book/references.bib]
 parse:
   myst_enable_extensions: [amsmath, colon_fence, deflist, dollarmath]
 
-launch_buttons:
-  notebook_interface: ""
-
 sphinx:
-  extra_extensions:
-    - sphinx.ext.autodoc
-    - sphinx.ext.napoleon
-    - sphinx-mathjax-offline
   config:
+    # The whole list, so as to leave out Thebe, whose script is an error in every page's console.
+    extensions:
+      - jupyter_book
+      - myst_nb
+      - sphinx.ext.autodoc
+      - sphinx.ext.napoleon
+      - sphinx-mathjax-offline
+      - sphinx_book_theme
+      - sphinx_comments
+      - sphinx_copybutton
+      - sphinx_design
+      - sphinx_external_toc
+      - sphinx_togglebutton
+      - sphinxcontrib.bibtex
+    html_context: {default_mode: light}
     include_patterns: ["book/**", "notebooks/*.ipynb"]
     html_static_path: [book/_static]
     html_css_files: [book.css]

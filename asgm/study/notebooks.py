@@ -113,8 +113,9 @@ def problems(notebook: NotebookNode) -> list[str]:
         if "scrapbook" in out.get("metadata", {})
     ]
     found += [f"{key} is glued or recorded twice" for key in set(glued) if glued.count(key) > 1]
-    for cell, following in zip(notebook.cells, [*notebook.cells[1:], {}]):
-        faults = _faults(cell, following.get("source", ""), glued)
+    sources = [cell.source for cell in notebook.cells]
+    for cell, following in zip(notebook.cells, [*sources[1:], ""]):
+        faults = _faults(cell, following, glued)
         found += [f"{fault}, in the cell that starts {cell.source[:40]!r}" for fault in faults]
     return found
 

@@ -19,8 +19,7 @@ def build(chapters: Iterable[Path], folder: Path) -> Path:
         The front page.
     """
     source, html = folder / "source", folder / "html"
-    for stale in (source, html):
-        shutil.rmtree(stale, ignore_errors=True)
+    shutil.rmtree(source, ignore_errors=True)
     shutil.copytree(ROOT / "book", source / "book")
     (source / "notebooks").mkdir()
     for chapter in chapters:
@@ -33,5 +32,6 @@ def build(chapters: Iterable[Path], folder: Path) -> Path:
     if done.returncode:
         warnings = done.stderr.partition("Traceback")[0] or done.stderr
         raise RuntimeError(f"The site did not build cleanly.\n{warnings}")
+    shutil.rmtree(html, ignore_errors=True)
     shutil.move(source / "_build" / "html", html)
     return html / "index.html"
