@@ -167,6 +167,7 @@ def main() -> None:
             sources = [find(name) for name in args.chapters] or committed
             jobs = max(1, min(args.j, len(sources)))
             os.environ["JUPYTER_PREFER_ENV_PATH"] = "1"
+            os.environ["PYTHONWARNINGS"] = "ignore:IProgress not found"  # from importing shap
             if jobs > 1 or args.command == "references":
                 threads = 1 if args.command == "references" else joblib.cpu_count() // jobs
                 for library in ("OMP", "MKL", "OPENBLAS"):

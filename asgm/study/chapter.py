@@ -2,7 +2,6 @@
 
 import json
 import sys
-import warnings
 from collections.abc import Collection
 from typing import Any
 
@@ -11,8 +10,6 @@ from IPython.display import Markdown, display
 from asgm.study import parameters, results, style
 
 GLUE = "application/papermill.record/"  # MyST-NB's prefix for a value that is not shown
-
-warnings.filterwarnings("ignore", "IProgress not found")  # shap's, about a bar that we never show
 
 
 def start(*, datasets: Collection[str], **choices: Collection[Any]) -> None:
