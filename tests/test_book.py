@@ -63,7 +63,7 @@ def test_nbval_fails_on_exact_text_and_held_results_and_on_nothing_else(executed
     notebooks.write(notebooks.reference(executed), tmp_path / "toy.ipynb")
     shutil.copy(book.REFERENCES / "conftest.py", tmp_path)
     command = [sys.executable, "-m", "pytest", "--nbval", "-q", "-rf", "--color=no"]
-    environment = {**os.environ, "FAULT": "2"}
+    environment = {**os.environ, "FAULT": "2", "PYTEST_ADDOPTS": ""}
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     failed = [line.split()[2] for line in done.stdout.splitlines() if line.startswith("FAILED")]
     assert failed == ["3", "5"], done.stdout
