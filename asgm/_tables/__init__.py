@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+FAMILIES = ("xgboost", "forest", "extra-trees", "network", "linear")
+
 
 def demo_table() -> Path:
     """Locate the credit-card table: beside this file in a wheel, under ``data/`` in a checkout."""

@@ -1,0 +1,106 @@
+"""Explain a table of any length into a CSV file, a chunk at a time."""
+
+import csv
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from asgm._explainers.base import Array
+from asgm._files import atomic_file
+from asgm._tables.cells import fold
+from asgm._tables.columns import Encoder
+from asgm._tables.folder import Fitted
+from asgm._tables.journal import Journal
+from asgm._tables.table import Table
+
+CHUNK_ROWS = 1000
+_PLAIN_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?([eE][+-]?\d+)?")
+
+
+def explain_table(
+    fitted: Fitted,
+    table: Table,
+    out: Path,
+    journal: Journal,
+    *,
+    variance: bool = False,
+    level: float | None = None,
+    keep: Sequence[str] = (),
+) -> int:
+    """Write one row for each of the table's, and return how many.
+
+    Args:
+        fitted: The set and its rectifier.
+        table: Checked from end to end before any row is explained.
+        out: The CSV file.
+        journal: Hears what was skipped or read as missing.
+        variance: Whether to add each feature's variance between the models.
+        level: The coverage of intervals to add, if any.
+        keep: Columns of the table to copy, such as an ID.
+    """
+    schema = fitted.schema
+    keep = [table.find(name, "--keep") for name in keep]
+    encoder = Encoder(table, schema.features, [*schema.missing, *table.options.missing])
+    rows = encoder.survey(table.chunks())
+    journal.note(*table.notes)
+    classes = [as_text(name) for name in schema.target.levels]
+    with (
+        atomic_file(out) as temporary,
+        temporary.open("w", encoding="utf-8", newline="") as file,
+        journal.progress(rows) as bar,
+    ):
+        writer = csv.writer(file)
+        writer.writerow(_header(fitted, keep, variance, level is not None))
+        for chunk in table.chunks(CHUNK_ROWS):
+            target, numbers = _explain(fitted, encoder.encode(chunk), variance, level)
+            for copied, column, row in zip(chunk[keep].to_numpy(), target, numbers, strict=True):
+                label = [classes[column]] if classes else []
+                writer.writerow(
+                    [*map(as_text, copied), *label, *(f"{v:.9g}" for v in row.tolist())]
+                )
+            bar.update(len(chunk))
+    journal.warn(encoder.warnings)
+    return rows
+
+
+def as_text(text: str) -> str:
+    """Put an apostrophe before what a spreadsheet would run as a formula."""
+    risky = text.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{text}" if risky and not _PLAIN_NUMBER.fullmatch(text) else text
+
+
+def _explain(fitted: Fitted, X: Array, variance: bool, level: float | None) -> tuple[Array, Array]:
+    """Return the (rows,) class explained, and (rows, columns) in the order of the header."""
+    result = fitted.explain(X)
+    target = np.asarray(result.target)
+    blocks = [result.values]
+    if variance:
+        assert result.variance is not None  # a set has two models or more
+        blocks.append(result.variance)
+    if level is not None:
+        blocks += result.interval(level) if fitted.rectifier else [result.values] * 2
+    prediction = fitted.models.predict(X)[np.arange(len(X)), target]
+    shown = (block[:, fitted.schema.shown] for block in blocks)
+    return target, np.column_stack([prediction, result.base_values, *shown]) + 0.0  # no -0
+
+
+def _header(fitted: Fitted, keep: list[str], variance: bool, intervals: bool) -> list[str]:
+    """Features keep their names; any other column gives way, by taking a trailing underscore."""
+    schema, taken = fitted.schema, set[str]()
+
+    def claim(name: str) -> str:
+        name = as_text(name)
+        while fold(name) in taken:
+            name += "_"
+        taken.add(fold(name))
+        return name
+
+    names = [schema.features[place].name for place in schema.shown]
+    features = [claim(name) for name in names]
+    label = [] if schema.task == "regression" else ["explained_class"]
+    own = [claim(name) for name in [*label, "prediction", "base_value"]]
+    suffixes = ["_variance"] * variance + ["_low", "_high"] * intervals
+    extra = [claim(name + suffix) for suffix in suffixes for name in names]
+    return [*map(claim, keep), *own, *features, *extra]

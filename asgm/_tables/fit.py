@@ -1,0 +1,159 @@
+"""The steps of ``asgm fit``, and the sizes that it chooses."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from asgm._explainers.base import Array
+from asgm._rectify.rectifier import Rectifier
+from asgm._tables import FAMILIES, folder, report, training
+from asgm._tables.dataset import Dataset
+from asgm._tables.folder import Fitted
+from asgm._tables.journal import Journal
+
+REFERENCES = 100
+FEWEST_RECTIFIER_ROWS = 500
+WIDE = 100  # features; beyond it, explaining by permutation takes too long to be the default
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The flags of ``asgm fit`` that shape the set."""
+
+    models: int
+    families: Sequence[str]
+    tolerance: float | None
+    budget: float
+    seed: int
+    jobs: int
+
+
+def fit_table(data: Dataset, name: str, settings: Settings, out: Path, journal: Journal) -> Fitted:
+    """Train a set and its rectifier, and write them and the report into the empty folder `out`."""
+    journal.note(*data.notes, _describe(data))
+    journal.warn(data.warnings)
+    journal.warn(
+        f"Column {leak!r} gives the target away: alone, it predicts it almost perfectly. If it is "
+        "known only afterwards, leave it out with --drop."
+        for leak in training.find_leaks(data)
+    )
+    trained = _train(data, settings, journal)
+    members = [candidate.model for candidate in trained.kept]
+    references = training.choose_references(data, REFERENCES)
+    fitted = Fitted(data.schema, members, references, settings.seed, settings.jobs)
+    _rectify(fitted, data, settings, journal)
+    folder.save(fitted, out)
+
+    sample = trained.held_out[: _affordable(data, 200, 40)]
+    journal.note(
+        f"The report compares every model's explanation on {len(sample):,} of the "
+        f"{len(trained.held_out):,} held-out rows, against {len(references)} reference rows."
+    )
+    each = _explain_each(fitted, data.X[sample], journal)
+    page = report.render(name, data, trained, fitted, sample, each, journal)
+    (out / "report.html").write_text(page, encoding="utf-8", errors="replace")
+    return fitted
+
+
+def _describe(data: Dataset) -> str:
+    schema = data.schema
+    classes = schema.target.levels
+    if schema.task == "binary":
+        task = f"binary classification; the probability of {classes[1]!r} is explained"
+    elif schema.task == "multiclass":
+        task = f"multi-class classification, {len(classes)} classes; the predicted one is explained"
+    else:
+        task = "regression"
+    kinds = Counter(column.kind for column in schema.features)
+    return (
+        f"Read {len(data.y):,} rows; features by kind: {_tally(kinds)}. "
+        f"The task for {schema.target.name!r} is {task}."
+    )
+
+
+def _train(data: Dataset, settings: Settings, journal: Journal) -> training.TrainedSet:
+    families = settings.families or FAMILIES
+    if not settings.families and len(data.schema.features) > WIDE:
+        families = ["xgboost"] * (data.schema.task == "regression") + ["forest", "extra-trees"]
+        journal.note(
+            f"With over {WIDE} features, only the families that are quick to explain are trained; "
+            "--families adds others."
+        )
+    journal.step(f"Training {settings.models} models ({', '.join(families)}) ...")
+    trained = training.train_set(
+        data,
+        settings.models,
+        families,
+        tolerance=settings.tolerance,
+        seed=settings.seed,
+        jobs=settings.jobs,
+    )
+    kept, best = trained.kept, max(candidate.score for candidate in trained.kept)
+    metric = training.METRICS[data.schema.task]
+    journal.note(
+        f"Kept {len(kept)} of {len(trained.candidates)} models, within {trained.tolerance:.3f} of "
+        f"the best {metric} ({best:.3f}): {_tally(Counter(c.family for c in kept))}."
+    )
+    if len(kept) < settings.models:
+        journal.warn(
+            [f"Only {len(kept)} models were good enough; a higher --tolerance keeps more."]
+        )
+    if best - trained.baseline <= 2 * max(0.01, trained.noise):
+        journal.warn(
+            [
+                f"The models barely beat a blind guess ({metric} {trained.baseline:.3f}), "
+                "so their explanations say little about the data."
+            ]
+        )
+    return trained
+
+
+def _rectify(fitted: Fitted, data: Dataset, settings: Settings, journal: Journal) -> None:
+    size = len(fitted.members)
+    if len(data.X) < FEWEST_RECTIFIER_ROWS:
+        reason = (
+            f"a table of under {FEWEST_RECTIFIER_ROWS} rows is too small for a rectifier to pay"
+        )
+    elif settings.budget >= size:
+        reason = f"a budget of {settings.budget:g} covers all {size} models, so needs no rectifier"
+    else:
+        rng = np.random.default_rng(settings.seed)
+        rows = rng.permutation(len(data.X))[: _affordable(data, 1200, 300)]
+        journal.note(f"The rectifier is fitted on {len(rows):,} of the {len(data.X):,} rows.")
+        labels = 4 * settings.budget
+        fitted.rectifier = Rectifier(
+            fitted.models,
+            budget=settings.budget,
+            label_budget=labels if labels < size else None,
+            seed=settings.seed,
+        ).fit(data.X[rows])
+        evidence = fitted.rectifier.report_
+        journal.step(
+            f"For the work of {settings.budget:g} of the {size} models, its squared error is "
+            f"{evidence.gain:,.1f} times smaller than a single model's."
+        )
+        return
+    journal.note(f"Using the standard explanation, the mean over all the models: {reason}.")
+
+
+def _affordable(data: Dataset, most: int, least: int) -> int:
+    """Choose a number of rows to explain: a row costs more with each feature and each class."""
+    schema = data.schema
+    cost = len(schema.features) * (len(schema.target.levels) if schema.task == "multiclass" else 1)
+    return max(least, min(most, most * 25 // cost))
+
+
+def _explain_each(fitted: Fitted, X: Array, journal: Journal) -> Array:
+    parts = []
+    with journal.progress(len(X)) as bar:
+        for start in range(0, len(X), 50):
+            parts.append(fitted.models.explain_each(X[start : start + 50]))
+            bar.update(parts[-1].shape[1])
+    return np.concatenate(parts, axis=1)
+
+
+def _tally(counts: Counter[str]) -> str:
+    return ", ".join(f"{name} {count}" for name, count in counts.most_common())
