@@ -304,5 +304,5 @@ def _cell(value: Any) -> str:
     if pd.isna(value):
         return "missing"
     if isinstance(value, float | np.floating):
-        return f"{value:.0f}" if 1e3 <= abs(value) < 1e12 else f"{value:.4g}"
+        return f"{value:.0f}" if 1e3 <= abs(float(value)) < 1e12 else f"{value:.4g}"
     return _short(value)

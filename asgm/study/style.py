@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 import matplotlib as mpl
+from matplotlib.rcsetup import cycler
 
 # Okabe and Ito's palette, extended from Paul Tol's. No palette keeps this many colours apart for
 # every reader, so methods that share a figure have the most distant ones, and markers back them up.
@@ -80,7 +81,7 @@ def use() -> None:
             "figure.constrained_layout.use": True,
             "font.size": 9,
             "axes.titlesize": 10,
-            "axes.prop_cycle": mpl.rcsetup.cycler(color=PALETTE),
+            "axes.prop_cycle": cycler(color=PALETTE),
             "axes.spines.top": False,
             "axes.spines.right": False,
             "axes.axisbelow": True,
