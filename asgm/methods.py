@@ -147,6 +147,8 @@ def _differentiable(model: Any, X: Tensor, method: str) -> Tensor:
             f"{method} needs the gradients of a PyTorch module, which a {kind} does not give. "
             "Use lime or method='auto'."
         )
+    if not X.is_floating_point():
+        raise TypeError(f"{method} has no gradient to take at integer inputs. Use lime.")
     return X.detach().requires_grad_()
 
 

@@ -100,7 +100,7 @@ CASES = {
     "xgboost regression": (boosted(REGRESSOR), TABLE, 0, R, "tree"),
     "xgboost dart": (boosted(booster="dart", rate_drop=0.5), NUMBERS, 2, R, "tree"),
     "xgboost forest": (boosted(num_parallel_tree=2, subsample=0.7), NUMBERS, 3, R, "tree"),
-    "xgboost pruned": (boosted(tree_method="exact", gamma=2).set_params(enable_categorical=False), NUMBERS, 2, R, "tree"),
+    "xgboost pruned": (xgb.XGBClassifier(tree_method="exact", gamma=2), NUMBERS, 2, R, "tree"),
     "xgboost zero as missing": (boosted(missing=0), FILLED, 2, R, "tree"),
     "xgboost one-hot": (encoded(boosted()), TABLE, 2, R, "tree"),
     "xgboost sparse": (encoded(boosted(), sparse=True), TABLE, 2, R, "tree"),

@@ -89,6 +89,15 @@ def test_identical_models_have_no_variance_under_permutation():
     assert result.variance.max() < 1e-15
 
 
+def test_refitting_a_model_leaves_its_set_as_it_was():
+    fitted = [model.fit(X, Y) for model in (forest(), boosted(), LogisticRegression())]
+    models = asgm.ModelSet(fitted, X[:5])
+    before = models.explain_each(X[5:7])
+    for model in fitted:
+        model.fit(X, 1 - Y)
+    np.testing.assert_array_equal(models.explain_each(X[5:7]), before)
+
+
 FRAME = pd.DataFrame(X).add_prefix("pixel")
 REFUSED = [
     (lambda: [], {}, "empty"),
