@@ -1,0 +1,226 @@
+"""Shapley values of any model, from its predictions on mixtures of an input and a reference."""
+
+import math
+from abc import abstractmethod
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from asgm._explainers.base import Array, Model, Rows, Unit, take
+from asgm._explainers.encoding import Encoding
+from asgm._explainers.estimators import EstimatorModel
+from asgm._explainers.shapley import ShapleyExplainer
+
+BATCH_VALUES = 2**21
+MOST_EXACT_FEATURES = 16
+FEWEST_PAIRS = 250
+PAIRS_TIMES_FEATURES = 6900
+
+
+class _Mixer:
+    """Predictions on mixtures of some inputs and some references, each encoded once.
+
+    Its methods take positions among the inputs, and among the `used` rows of the background.
+    """
+
+    def __init__(
+        self, explainer: "_CoalitionExplainer", rows: Rows, target: Array, used: Array
+    ) -> None:
+        self.explainer, self.target, self.used = explainer, target, used
+        encoding = explainer.encoding
+        inputs = rows if encoding is None else encoding.encode(rows)
+        self.groups = np.arange(explainer.features) if encoding is None else encoding.groups
+        self.offset = len(used)
+        self.pool = _stack(take(explainer.encoded_background, used), inputs)
+        self.batch = max(1, BATCH_VALUES // len(self.groups))
+        self.cells = _cells(self.pool)
+        self.origin = np.concatenate(
+            [
+                self._predict(take(self.pool, slice(start, start + self.batch)))
+                for start in range(0, len(self.pool), self.batch)
+            ]
+        )
+
+    def differs(self, row: Array, reference: Array) -> Array:
+        """Return (pairs, features): where the model can tell an input from its reference."""
+        a, b = self.cells[self.offset + row], self.cells[reference]
+        pair, column = np.nonzero((a != b) & ((a == a) | (b == b)))
+        result = np.zeros((len(row), self.explainer.features), dtype=bool)
+        result[pair, self.groups[column]] = True
+        return result
+
+    def ends(self, row: Array, reference: Array) -> tuple[Array, Array]:
+        """Return (pairs,) predictions for the references, and the same for the inputs."""
+        target = self.target[row]
+        return self.origin[reference, target], self.origin[self.offset + row, target]
+
+    def predict(self, row: Array, reference: Array, mask: Array) -> Array:
+        """Return (mixtures,) predictions; the (mixtures, encoded columns) mask picks the input."""
+        pool, own = self.pool, self.offset + row
+        mixed: Rows
+        if isinstance(pool, pd.DataFrame):
+            columns = {
+                i: pool.iloc[:, i].array.take(np.where(mask[:, i], own, reference))
+                for i in range(pool.shape[1])
+            }
+            mixed = pd.DataFrame(
+                {i: pd.Series(c, dtype=c.dtype, copy=False) for i, c in columns.items()}, copy=False
+            ).set_axis(pool.columns, axis=1)
+        else:
+            mixed = np.where(mask.reshape(-1, *pool.shape[1:]), pool[own], pool[reference])
+        return self._predict(mixed)[np.arange(len(row)), self.target[row]]
+
+    def _predict(self, rows: Rows) -> Array:
+        predictor = self.explainer.encoding or self.explainer.model
+        return np.asarray(predictor.predict(rows, self.explainer.output), dtype=float)
+
+
+class _CoalitionExplainer(ShapleyExplainer):
+    """Runs over (input, reference) pairs in batches of bounded size."""
+
+    @property
+    def features(self) -> int:
+        return math.prod(self.background.shape[1:])
+
+    @cached_property
+    def encoding(self) -> Encoding | None:
+        return Encoding(self.model) if isinstance(self.model, EstimatorModel) else None
+
+    @cached_property
+    def encoded_background(self) -> Rows:
+        return self.background if self.encoding is None else self.encoding.encode(self.background)
+
+    @abstractmethod
+    def _mixtures(self) -> int:
+        """Return how many predictions a pair needs at a time."""
+
+    @abstractmethod
+    def _pairs(self, mixer: _Mixer, row: Array, reference: Array) -> Array:
+        """Return (pairs, features), the Shapley values of each input against one reference."""
+
+    def _values(self, rows: Rows, target: Array, references: Array) -> Array:
+        mixer = _Mixer(self, rows, target, np.unique(references))
+        total = np.zeros((len(rows), self.features))
+        size = max(1, mixer.batch // self._mixtures())
+        for start in range(0, references.size, size):
+            pair = np.arange(start, min(start + size, references.size))
+            row, slot = np.divmod(pair, references.shape[1])
+            reference = np.searchsorted(mixer.used, references[row, slot])
+            np.add.at(total, row, self._pairs(mixer, row, reference))
+        return total / references.shape[1]
+
+
+class ExactExplainer(_CoalitionExplainer):
+    """Shapley values from every coalition of the features in which input and reference differ."""
+
+    name = "exact"
+
+    def __init__(self, model: Model, background: Rows, output: Unit) -> None:
+        super().__init__(model, background, output)
+        if self.features > MOST_EXACT_FEATURES:
+            raise ValueError(
+                f"method='exact' takes at most {MOST_EXACT_FEATURES} features, but {model.name} "
+                f"has {self.features}. Use method='auto' or 'permutation'."
+            )
+
+    @cached_property
+    def _coalitions(self) -> tuple[Array, Array]:
+        """Return (coalitions, features) members, and the weight of each in each value."""
+        d = self.features
+        members = (np.arange(2**d)[:, None] >> np.arange(d) & 1).astype(bool)
+        size = members.sum(axis=1, keepdims=True)
+        weight = np.array([1 / (d * math.comb(d - 1, others)) for others in range(d)] + [0])
+        return members, np.where(members, weight[size - 1], -weight[size])
+
+    def _mixtures(self) -> int:
+        return int(2**self.features)
+
+    def _pairs(self, mixer: _Mixer, row: Array, reference: Array) -> Array:
+        members, weights = self._coalitions
+        differs = mixer.differs(row, reference)
+        coalitions = np.arange(len(members))
+        same_as = coalitions & (differs @ (1 << np.arange(self.features)))[:, None]
+        pair, coalition = np.nonzero(same_as == coalitions)
+        worth = np.empty(same_as.shape)
+        for start in range(0, len(pair), mixer.batch):
+            p, c = pair[start : start + mixer.batch], coalition[start : start + mixer.batch]
+            worth[p, c] = mixer.predict(row[p], reference[p], members[c][:, mixer.groups])
+        worth = np.take_along_axis(worth, same_as, axis=1)
+        return np.asarray((worth - worth[:, :1]) @ weights * differs)
+
+    def fingerprint(self) -> str:
+        return "exact 1"
+
+
+class PermutationExplainer(_CoalitionExplainer):
+    """Shapley values estimated along random orders of the features, each also run backwards.
+
+    The orders depend only on the seed and the reference, so all models and rows share them, and
+    their noise does not pass for disagreement. The error of the mean over the background depends on
+    the total number of orders, so that is fixed and shared evenly among the references. An order
+    costs one prediction for each feature, so narrow rows get more: 300 pairs for 23 features.
+    A linear model gets one pair for each reference, since every order gives its exact values.
+    """
+
+    name = "permutation"
+
+    def __init__(self, model: Model, background: Rows, output: Unit, seed: int) -> None:
+        super().__init__(model, background, output)
+        self.seed = seed
+        total = max(FEWEST_PAIRS, PAIRS_TIMES_FEATURES / self.features)
+        linear = output == "raw" and self.encoding is not None and self.encoding.is_linear()
+        self.pairs = 1 if linear else math.ceil(total / len(background))
+        self._drawn: dict[int, Array] = {}
+
+    def _ranks(self, reference: int) -> Array:
+        """Return (orders, features): the step at which each feature turns to the input's value."""
+        if reference not in self._drawn:
+            rng = np.random.default_rng([self.seed, reference])
+            steps = np.arange(self.features, dtype=np.min_scalar_type(self.features))
+            ranks = rng.permuted(np.tile(steps, (self.pairs, 1)), axis=1)
+            self._drawn[reference] = np.concatenate([ranks, self.features - 1 - ranks])
+        return self._drawn[reference]
+
+    def _mixtures(self) -> int:
+        return 2 * self.pairs * self.features
+
+    def _pairs(self, mixer: _Mixer, row: Array, reference: Array) -> Array:
+        orders = 2 * self.pairs
+        ranks = np.concatenate([self._ranks(index) for index in mixer.used[reference].tolist()])
+        order = np.argsort(ranks, axis=1, kind="stable")
+        differs = np.repeat(mixer.differs(row, reference), orders, axis=0)
+        # A walk goes from the reference to the input, and skips the steps that change nothing.
+        walk, step = np.nonzero(np.take_along_axis(differs, order, axis=1))
+        pair = walk // orders
+        start, worth = mixer.ends(row[pair], reference[pair])
+        (inner,) = np.nonzero(walk[:-1] == walk[1:])
+        column_ranks = np.ascontiguousarray(ranks[:, mixer.groups])
+        for first in range(0, len(inner), mixer.batch):
+            i = inner[first : first + mixer.batch]
+            mask = column_ranks[walk[i]] <= step[i, None].astype(ranks.dtype)
+            worth[i] = mixer.predict(row[pair[i]], reference[pair[i]], mask)
+        start[inner + 1] = worth[inner]
+        cell = pair * self.features + order[walk, step]
+        total = np.bincount(cell, worth - start, minlength=len(row) * self.features)
+        return total.reshape(len(row), -1) / orders
+
+    def fingerprint(self) -> str:
+        return f"permutation 1, seed {self.seed}, {self.pairs} pairs"
+
+
+def _stack(background: Rows, inputs: Rows) -> Rows:
+    if not isinstance(background, pd.DataFrame):
+        return np.concatenate([background, inputs])
+    # The inputs' categories are the background's, followed by any new ones.
+    levels = {name: kind for name, kind in inputs.dtypes.items() if kind == "category"}
+    return pd.concat([background.astype(levels), inputs], ignore_index=True)
+
+
+def _cells(rows: Rows) -> Array:
+    """Return (rows, flat columns) numbers that are equal where the cells are."""
+    if not isinstance(rows, pd.DataFrame):
+        rows = rows.reshape(len(rows), -1)
+        if rows.dtype != object:
+            return rows
+    return np.column_stack([pd.factorize(column)[0] for _, column in pd.DataFrame(rows).items()])
