@@ -1,0 +1,102 @@
+"""A traced function with a rule for each operation, run forward by batches and back by pairs."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from asgm._explainers.deep import rules
+from asgm._explainers.deep.trace import Call, UnsupportedOperation, trace
+
+_NAMES: dict[type[rules.Rule], str] = {
+    rules.Reshape: "view _unsafe_view _reshape_alias squeeze unsqueeze clone alias detach",
+    rules.Permute: "t transpose permute",
+    rules.Add: "add sub rsub",
+    rules.Product: "mul mm bmm",
+    rules.Relu: "relu",
+    rules.Softmax: "_softmax _safe_softmax logsumexp",
+    rules.MaxPool: """max_pool2d_with_indices max_pool3d_with_indices adaptive_max_pool2d
+        adaptive_max_pool3d""",
+    rules.Rescale: """abs acos asin asinh atan atanh ceil celu clamp clamp_max clamp_min cos cosh
+        elu erf erfc exp exp2 expm1 floor ge gelu gt hardshrink hardsigmoid hardswish hardtanh le
+        leaky_relu log log10 log1p log2 logit lt maximum minimum mish nan_to_num pow _prelu_kernel
+        reciprocal round rsqrt sigmoid sign silu sin sinh softplus softshrink sqrt tan tanh
+        threshold""",
+    rules.Linear: """_adaptive_avg_pool2d _adaptive_avg_pool3d avg_pool2d avg_pool3d cat col2im
+        constant_pad_nd convolution cumsum diagonal expand flip gather im2col index index_add
+        index_put index_select masked_fill mean neg pixel_shuffle pixel_unshuffle reflection_pad1d
+        reflection_pad2d repeat replication_pad1d replication_pad2d roll scatter_add select
+        select_scatter slice stack sum tril triu unfold upsample_bicubic2d
+        upsample_bilinear2d upsample_linear1d upsample_nearest1d upsample_nearest2d where""",
+}
+_RULES = {name: rule for rule, names in _NAMES.items() for name in names.split()}
+
+
+def _rule_for(call: Call) -> rules.Rule:
+    kind, first, result = _RULES.get(call.name), call.inputs[0], call.result
+    if call.name in ("expand", "slice", "as_strided") and _same_view(first, result):
+        kind = rules.Reshape
+    elif call.name == "_to_copy" and result.is_floating_point():
+        kind = rules.Reshape  # A comparison's result is a float here already.
+    elif call.name == "convolution":
+        if len(call.inputs) > 1:
+            kind = None
+        elif first is call.args[0] and first.ndim == 4 and not call.args[6]:
+            kind = rules.Convolution
+    elif kind is rules.Rescale and len(call.inputs) > 1:
+        kind = None
+    elif kind is rules.Linear and not all(t.is_floating_point() for t in call.inputs):
+        kind = None
+    if kind is None:
+        raise UnsupportedOperation(f"uses aten.{call.name} in a way that DeepSHAP has no rule for")
+    return kind(call)
+
+
+def _same_view(a: Tensor, b: Tensor) -> bool:
+    if a.shape != b.shape or a.storage_offset() != b.storage_offset():
+        return False
+    return all(n == 1 or s == t for n, s, t in zip(a.shape, a.stride(), b.stride(), strict=True))
+
+
+class Graph:
+    """The operations that lead from a function's one input to its (1, outputs) result.
+
+    Attributes:
+        widest: The size of the largest tensor, for one example.
+    """
+
+    def __init__(self, function: Callable[[Tensor], Tensor], example: Tensor) -> None:
+        calls, self._last = trace(function, example)
+        self._steps: dict[int, tuple[rules.Rule, list[int]]] = {}
+        self._last_use = {self._last: len(calls)}
+        for index in range(self._last, -1, -1):
+            if index not in self._last_use:
+                continue
+            rule, sources = _rule_for(calls[index]), calls[index].sources
+            if isinstance(rule, rules.MaxPool) and sources[0] >= 0:
+                before = _rule_for(calls[sources[0]])
+                if isinstance(before, rules.Rescale) and before.shapes[0] == before.shape:
+                    rule.activation, sources = before, before.call.sources
+            self._steps[index] = rule, sources
+            for source in sources:
+                self._last_use.setdefault(source, index)
+        self.widest = max(example.numel(), *(r.shape.numel() for r, _ in self._steps.values()))
+
+    def forward(self, batch: Tensor) -> tuple[Tensor, dict[int, rules.Saved]]:
+        """Return (batch, outputs), and what each step saved for `backward`."""
+        values, saved = {-1: batch[:, None]}, {}
+        for index, (rule, sources) in reversed(self._steps.items()):
+            values[index], saved[index] = rule.forward(*(values[source] for source in sources))
+            for source in set(sources):
+                if self._last_use[source] == index:
+                    del values[source]
+        return values[self._last][:, 0], saved
+
+    def backward(self, m: Tensor, x: dict[int, rules.Saved], r: dict[int, rules.Saved]) -> Tensor:
+        """Turn (inputs, references, outputs) multipliers into (inputs, references, *features)."""
+        pending = {self._last: m[:, :, None]}
+        for index, (rule, sources) in self._steps.items():
+            parts = rule.backward(pending.pop(index), x[index], r[index])
+            for source, part in zip(sources, parts, strict=True):
+                pending[source] = torch.add(pending[source], part) if source in pending else part
+        return pending[-1][:, :, 0]

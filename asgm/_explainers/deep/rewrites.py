@@ -1,0 +1,210 @@
+"""Operations written in terms of those that have a rule.
+
+Each takes `live`, which tells whether a value depends on the input, and then the ATen operation's
+own arguments. It returns NotImplemented to leave the operation as it is.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+Live = Callable[[Any], bool]
+REWRITES: dict[str, Callable[..., Any]] = {}
+aten = torch.ops.aten
+
+
+def _rewrites(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    def register(function: Callable[..., Any]) -> Callable[..., Any]:
+        REWRITES.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+def _dims(x: Tensor, dim: int | Sequence[int] | None) -> list[int]:
+    dims = [dim] if isinstance(dim, int) else dim or range(x.ndim)
+    return sorted(d % x.ndim for d in dims)
+
+
+def _standardise(x: Tensor, dims: list[int], eps: float) -> tuple[Tensor, Tensor, Tensor]:
+    mean = x.mean(dims, keepdim=True)
+    centred = x - mean
+    scale = ((centred * centred).mean(dims, keepdim=True) + eps).rsqrt()
+    return centred * scale, mean, scale
+
+
+def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None, trailing: int = 0) -> Tensor:
+    x = x if weight is None else x * weight.reshape(*weight.shape, *[1] * trailing)
+    return x if bias is None else x + bias.reshape(*bias.shape, *[1] * trailing)
+
+
+@_rewrites("native_layer_norm")
+def _layer_norm(live: Live, x: Tensor, shape: Any, weight: Any, bias: Any, eps: float) -> Any:
+    y, mean, scale = _standardise(x, list(range(-len(shape), 0)), eps)
+    return _affine(y, weight, bias).contiguous(), mean, scale
+
+
+@_rewrites("native_group_norm")
+def _group_norm(live: Live, x: Tensor, weight: Any, bias: Any, *sizes: Any) -> Any:
+    *_, groups, eps = sizes
+    y, mean, scale = _standardise(x.reshape(len(x), groups, -1), [2], eps)
+    return _affine(y.reshape(x.shape), weight, bias, x.ndim - 2), mean[..., 0], scale[..., 0]
+
+
+@_rewrites("native_batch_norm")
+def _batch_norm(live: Live, x: Tensor, weight: Any, bias: Any, *rest: Any) -> Any:
+    mean, variance, from_input, _, eps = rest
+    if from_input:  # Instance norm.
+        x = _standardise(x, [0, *range(2, x.ndim)], eps)[0]
+    else:
+        weight = (variance + eps).rsqrt() * (1 if weight is None else weight)
+        bias = (0 if bias is None else bias) - mean * weight
+    return _affine(x, weight, bias, x.ndim - 2), x.new_empty(0), x.new_empty(0)
+
+
+@_rewrites("var")
+def _var(
+    live: Live, x: Tensor, dim: Any = None, *, correction: Any = 1, keepdim: Any = False
+) -> Any:
+    dims = _dims(x, dim)
+    centred = x - x.mean(dims, keepdim=True)
+    count = math.prod(x.shape[d] for d in dims) - (1 if correction is None else correction)
+    return (centred * centred).sum(dims, keepdim=keepdim) / count
+
+
+@_rewrites("std")
+def _std(*args: Any, **kwargs: Any) -> Any:
+    return _var(*args, **kwargs).sqrt()
+
+
+@_rewrites("linalg_vector_norm")
+def _norm(live: Live, x: Tensor, order: Any = 2, dim: Any = None, keepdim: Any = False) -> Any:
+    if order == 0 or math.isinf(order):
+        return NotImplemented
+    return x.abs().pow(order).sum(_dims(x, dim), keepdim=keepdim).pow(1 / order)
+
+
+@_rewrites("_log_softmax")
+def _log_softmax(live: Live, x: Tensor, dim: int, _: Any) -> Any:
+    return x - x.logsumexp(dim, keepdim=True)
+
+
+@_rewrites("glu")
+def _glu(live: Live, x: Tensor, dim: int = -1) -> Any:
+    value, gate = x.chunk(2, dim)
+    return value * gate.sigmoid()
+
+
+@_rewrites("log_sigmoid_forward")
+def _log_sigmoid(live: Live, x: Tensor) -> Any:
+    return -torch.nn.functional.softplus(-x), x.new_empty(0)
+
+
+@_rewrites("addmm", "baddbmm")
+def _add_product(live: Live, c: Tensor, a: Tensor, b: Tensor, beta: Any = 1, alpha: Any = 1) -> Any:
+    product = a @ b if alpha == 1 else alpha * (a @ b)
+    return product if beta == 0 else product + (c if beta == 1 else beta * c)
+
+
+@_rewrites("mv", "dot")
+def _vector_product(live: Live, a: Tensor, b: Tensor) -> Any:
+    return (a * b).sum(-1)
+
+
+@_rewrites("addcmul")
+def _addcmul(live: Live, c: Tensor, a: Tensor, b: Tensor, value: Any = 1) -> Any:
+    return c + value * a * b
+
+
+@_rewrites("div")
+def _div(live: Live, a: Any, b: Any, rounding_mode: str | None = None) -> Any:
+    return NotImplemented if rounding_mode else a * (b.reciprocal() if live(b) else 1 / b)
+
+
+@_rewrites("maximum")
+def _maximum(live: Live, a: Tensor, b: Tensor) -> Any:
+    return (a + b + (a - b).abs()) / 2 if live(a) and live(b) else NotImplemented
+
+
+@_rewrites("minimum")
+def _minimum(live: Live, a: Tensor, b: Tensor) -> Any:
+    return -torch.maximum(-a, -b) if live(a) and live(b) else NotImplemented
+
+
+@_rewrites("where")
+def _where(live: Live, condition: Tensor, a: Any, b: Any) -> Any:
+    if not live(condition):
+        return NotImplemented
+    gate = condition.to(torch.result_type(a, b))
+    return gate * a + (1 - gate) * b
+
+
+@_rewrites("masked_fill")
+def _masked_fill(live: Live, x: Tensor, mask: Tensor, value: Any) -> Any:
+    return _where(live, mask, value, x)
+
+
+@_rewrites("amax")
+def _amax(live: Live, x: Tensor, dim: Any = None, keepdim: bool = False) -> Any:
+    return _pool(x, _dims(x, dim), keepdim)[0]
+
+
+@_rewrites("amin")
+def _amin(live: Live, x: Tensor, *args: Any) -> Any:
+    return -_amax(live, -x, *args)
+
+
+@_rewrites("max")
+def _max(live: Live, x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    return _amax(live, x) if dim is None else _pool(x, _dims(x, dim), keepdim)
+
+
+@_rewrites("min")
+def _min(live: Live, x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    values, indices = _pool(-x, _dims(x, dim), keepdim)
+    return -values if dim is None else (-values, indices)
+
+
+def _pool(x: Tensor, dims: list[int], keepdim: bool) -> tuple[Tensor, ...]:
+    """A maximum over dimensions, as a max-pool."""
+    kept = [d for d in range(x.ndim) if d not in dims]
+    planes = x.permute(*kept, *dims).reshape(1, -1, 1, math.prod(x.shape[d] for d in dims))
+    shape = [1 if d in dims else n for d, n in enumerate(x.shape) if keepdim or d in kept]
+    return tuple(part.reshape(shape) for part in aten.adaptive_max_pool2d(planes, [1, 1]))
+
+
+@_rewrites("convolution")
+def _convolution(live: Live, x: Tensor, weight: Tensor, bias: Any, *settings: Any) -> Any:
+    if x.ndim != 3:
+        return NotImplemented
+    stride, padding, dilation, transposed, extra, groups = settings
+    settings = ([1, *stride], [0, *padding], [1, *dilation], transposed, [0, *extra], groups)
+    return aten.convolution(x[:, :, None], weight[:, :, None], bias, *settings).squeeze(2)
+
+
+@_rewrites("split", "unsafe_split", "split_with_sizes", "unsafe_split_with_sizes")
+def _split(live: Live, x: Tensor, sizes: Any, dim: int = 0) -> Any:
+    length = x.shape[dim]
+    if isinstance(sizes, int):
+        sizes = [min(sizes, length - start) for start in range(0, length, sizes)]
+    return [x.narrow(dim, sum(sizes[:i]), size) for i, size in enumerate(sizes)]
+
+
+@_rewrites("unbind")
+def _unbind(live: Live, x: Tensor, dim: int = 0) -> Any:
+    return [x.select(dim, i) for i in range(x.shape[dim])]
+
+
+@_rewrites("copy")
+def _copy(live: Live, old: Tensor, new: Tensor, _: Any = False) -> Any:
+    return new.to(old.dtype).expand(old.shape).clone(memory_format=torch.contiguous_format)
+
+
+@_rewrites("slice_scatter")
+def _slice_scatter(live: Live, x: Tensor, part: Tensor, dim: int = 0, *bounds: Any) -> Any:
+    start, end, step = (*bounds, *(None, None, 1)[len(bounds) :])
+    index = torch.arange(x.shape[dim], device=x.device)[start:end:step]
+    return x.movedim(dim, 0).index_put((index,), part.movedim(dim, 0)).movedim(0, dim).contiguous()

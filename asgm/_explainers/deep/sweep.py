@@ -1,0 +1,140 @@
+"""The DeepSHAP explainer: pairs of inputs and references, in chunks that fit the cache."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from asgm._explainers.base import Array, Explainer, Rows, Unit, take
+from asgm._explainers.deep.graph import Graph
+from asgm._explainers.deep.rules import Saved
+from asgm._explainers.deep.trace import UnsupportedOperation
+from asgm._explainers.module import ModuleModel
+from asgm._torch import full_precision
+
+# In values: the most that one side's forward pass may save, and the size of a chunk's widest tensor.
+_SAVED = {"cpu": 2**26, "cuda": 2**28}
+_CHUNK = {"cpu": 2**19, "cuda": 2**26}
+
+
+class DeepExplainer(Explainer):
+    """Runs forward once per input and once per reference, and backward once per pair."""
+
+    name = "deep"
+    model: ModuleModel
+
+    def __init__(self, model: ModuleModel, background: Rows, output: Unit) -> None:
+        super().__init__(model, background, output)
+        self._trace()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_graph"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._trace()
+
+    def fingerprint(self) -> str:
+        return "deep 1"
+
+    def attribute(self, rows: Rows, target: Array, references: Array) -> Array:
+        parts = np.array_split(references, -(-len(references) // self._batch))
+        total = sum(self._sweep(rows, target, part, None) for part in parts)
+        return np.reshape(total / len(references), rows.shape)
+
+    def attribute_paired(self, rows: Rows, target: Array, references: Array) -> Array:
+        used, pairing = np.unique(references, return_inverse=True)
+        if len(used) > self._batch:
+            return super().attribute_paired(rows, target, references)
+        total = self._sweep(rows, target, used, pairing.reshape(references.shape))
+        return np.reshape(total / references.shape[1], rows.shape)
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        with torch.inference_mode(False), torch.no_grad(), full_precision(self.model.device):
+            yield
+
+    def _trace(self) -> None:
+        model, probe = self.model, take(self.background, slice(4))
+        with self._running():
+            batch = model.tensor(probe)
+            try:
+                self._graph = Graph(lambda x: model.forward(x, self.output), batch[:1])
+                outputs, saved = self._graph.forward(batch)
+                expected = model.forward(batch, self.output)
+                if (outputs - expected).abs().max() > 1e-3 * expected.abs().max() + 1e-6:
+                    raise UnsupportedOperation(
+                        "gives a batch other outputs than its inputs get one by one (it may mix "
+                        "the rows of a batch, or compute outside PyTorch)"
+                    )
+            except (UnsupportedOperation, RuntimeError) as error:
+                cause = error if isinstance(error, ValueError) else f"cannot be traced ({error})"
+                raise UnsupportedOperation(
+                    f"{model.name} {cause}. Change that, or use method='permutation'."
+                ) from error
+        size = self._graph.widest + sum(t[0].numel() for step in saved.values() for t in step)
+        kind = "cpu" if model.device.type == "cpu" else "cuda"
+        self._batch = max(1, _SAVED[kind] // size)
+        self._pairs = max(1, _CHUNK[kind] // self._graph.widest)
+
+    def _sweep(self, rows: Rows, target: Array, references: Array, pairing: Array | None) -> Array:
+        """Sum over the references, or over those that each row of `pairing` picks among them."""
+        with self._running():
+            inputs, refs = (
+                self.model.tensor(rows),
+                self.model.tensor(take(self.background, references)),
+            )
+            columns = torch.tensor(target, dtype=torch.int64, device=inputs.device)
+            picks = None if pairing is None else torch.tensor(pairing, device=inputs.device)
+            k = len(refs) if picks is None else picks.shape[1]
+            n_refs = -(-k // -(-k // self._pairs))
+            n_rows = min(max(1, self._pairs // n_refs), self._batch)
+            ref_outputs, ref_saved = self._graph.forward(refs)
+            total, outputs = torch.zeros_like(inputs), []
+            for batch in _slices(
+                len(inputs), n_rows * max(1, min(self._pairs, self._batch) // n_rows)
+            ):
+                x, sums = inputs[batch], total[batch]
+                output, saved = self._graph.forward(x)
+                outputs.append(output)
+                start = torch.zeros_like(output).scatter_(1, columns[batch, None], 1)
+                for i in _slices(len(x), n_rows):
+                    x_side = _each(saved, lambda t, i=i: t[i, None])
+                    for j in _slices(k, n_refs):
+                        pick = (None, j) if picks is None else picks[batch][i, j]
+                        r_side = _each(ref_saved, lambda t, pick=pick: t[pick])
+                        m = start[i, None].expand(-1, min(j.stop, k) - j.start, -1)
+                        m = self._graph.backward(m, x_side, r_side)
+                        sums[i] += _contributions(m, x[i], refs[pick])
+            at_refs = ref_outputs.T[columns]
+            at_refs = at_refs if picks is None else at_refs.gather(1, picks)
+            at_inputs = torch.cat(outputs).gather(1, columns[:, None])
+            self._check(total.flatten(1), at_inputs, at_refs, ref_outputs.abs().max())
+            return total.cpu().numpy()
+
+    def _check(self, total: Tensor, at_inputs: Tensor, at_refs: Tensor, unit: Tensor) -> None:
+        gap = (total.sum(1) - (at_inputs - at_refs).sum(1)).abs()
+        size = (at_inputs.abs() + at_refs.abs() + 0.1 * unit).sum(1)
+        if not (gap <= 1e-4 * size + 1e-6 * total.abs().sum(1)).all():
+            raise ValueError(
+                f"DeepSHAP's values for {self.model.name} miss its predictions by up to "
+                f"{gap.max() / at_refs.shape[1]:.3g}: it overflows or loses precision on these "
+                "inputs. Check its outputs, try module.double(), or use method='permutation'."
+            )
+
+
+def _contributions(m: Tensor, inputs: Tensor, refs: Tensor) -> Tensor:
+    """Sum m * (input - reference) over the references, in the memory layout that m has."""
+    inputs = torch.empty_like(m[:, :1]).copy_(inputs[:, None])
+    return (inputs - refs).mul_(m).sum(1)
+
+
+def _slices(length: int, step: int) -> list[slice]:
+    return [slice(start, start + step) for start in range(0, length, step)]
+
+
+def _each(saved: dict[int, Saved], select: Callable[..., Tensor]) -> dict[int, Saved]:
+    return {index: [select(tensor) for tensor in step] for index, step in saved.items()}

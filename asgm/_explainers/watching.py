@@ -1,0 +1,59 @@
+"""Watch the ATen operations that a function runs."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+
+class Watcher(TorchDispatchMode):
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Or the first trace spends seconds importing the compiler.
+
+
+@contextmanager
+def unfused() -> Iterator[None]:
+    """Have attention and recurrent layers run as their separate operations."""
+    backends: Any = torch.backends
+    fast = backends.mha.get_fastpath_enabled()
+    before = backends.mkldnn.enabled, backends.cudnn.enabled
+    backends.mha.set_fastpath_enabled(False)
+    backends.mkldnn.enabled = backends.cudnn.enabled = False
+    try:
+        with torch.inference_mode(False), torch.no_grad(), sdpa_kernel(SDPBackend.MATH):
+            yield
+    finally:
+        backends.mha.set_fastpath_enabled(fast)
+        backends.mkldnn.enabled, backends.cudnn.enabled = before
+
+
+class _Lister(Watcher):
+    def __init__(self) -> None:
+        super().__init__()
+        self.entries: list[Any] = []
+        self.made: dict[int, tuple[int, Any]] = {}
+        self.branches = False
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = op(*args, **(kwargs or {}))
+        operands = [self.made.get(id(v), [v])[0] for v in tree_leaves((args, kwargs))]
+        self.entries.append((str(op), operands))
+        for part in tree_leaves(result):
+            self.branches |= not isinstance(part, Tensor)
+            if isinstance(part, Tensor):
+                self.made.setdefault(id(part), (len(self.made), part))
+        return result
+
+
+def operations(function: Callable[[Tensor], Tensor], example: Tensor) -> list[Any] | None:
+    """List each operation and constant that `function` uses; None if it may use others next time."""
+    with unfused(), _Lister() as lister:
+        lister.made[id(example)] = (0, example)
+        result = function(example)
+    return None if lister.branches or id(result) not in lister.made else lister.entries

@@ -1,0 +1,76 @@
+"""The result of every `explain`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Explanation:
+    """Attributions of some inputs, one value for each feature.
+
+    Attributes:
+        values: (inputs, \\*features).
+        base_values: (inputs,) the mean prediction on the references. For SHAP, adding an input's
+            values gives the mean prediction of the models that were explained.
+        variance: Shaped as `values`: the variance *between the models* (ddof=1), which is not the
+            error of `values`. None where it cannot be known.
+        target: (inputs,) the explained class: its label if the models have labels, else its index.
+        output: The unit, "raw" or "probability".
+        feature_names: A DataFrame's columns; None for arrays.
+        data: The inputs.
+    """
+
+    values: NDArray[Any]
+    base_values: NDArray[Any]
+    variance: NDArray[Any] | None
+    target: NDArray[Any]
+    output: str
+    feature_names: list[str] | None = None
+    data: Any = None
+    _half_width: Callable[[float], NDArray[Any]] | None = field(default=None)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __repr__(self) -> str:
+        variance = "unknown" if self.variance is None else "known"
+        return (
+            f"Explanation({len(self)} inputs, features {self.values.shape[1:]}, "
+            f"output {self.output!r}, variance {variance})"
+        )
+
+    def interval(self, level: float = 0.9) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Return (low, high), each shaped as `values`: where the standard explanation lies.
+
+        The coverage is `level` on average over the features that vary and over inputs drawn like
+        those given to `Rectifier.fit`. It is no promise for one feature, or for unlike inputs.
+        """
+        if self._half_width is None:
+            raise ValueError(
+                "Only a rectified explanation has intervals. Use Rectifier(models).fit(X).explain(X)."
+            )
+        if not 0 < level < 1:
+            raise ValueError(f"level must lie between 0 and 1, such as 0.9, not {level!r}.")
+        half_width = self._half_width(level)
+        return self.values - half_width, self.values + half_width
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return the values with a row for each input and a column for each (flattened) feature."""
+        index = self.data.index if isinstance(self.data, pd.DataFrame) else None
+        return pd.DataFrame(self.values.reshape(len(self), -1), index, self.feature_names)
+
+    def to_shap(self) -> Any:
+        """Return a ``shap.Explanation``, for shap's own plots."""
+        try:
+            import shap
+        except ImportError as error:
+            raise ImportError("to_shap() needs shap: pip install shap") from error
+        names, data = self.feature_names, None if self.data is None else np.asarray(self.data)
+        if names is None and self.values.ndim == 2:
+            names = [f"Feature {i}" for i in range(self.values.shape[1])]
+        return shap.Explanation(self.values, self.base_values, data, feature_names=names)

@@ -1,0 +1,127 @@
+"""Compute a design's cells in blocks of inputs, which are cached, and spread over workers."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from asgm import _moments
+from asgm._digest import digest
+from asgm._explainers.base import Array, Explainer, Rows, take
+from asgm._sampling import Grid
+from asgm._store import Arrays, Store
+from asgm._workers import Workers
+
+_BLOCK_ROWS = 300
+_BLOCK_VALUES = 2**21
+
+
+class Runner:
+    """Holds only one block's running moments besides the result, however many models there are."""
+
+    def __init__(
+        self, explainers: Sequence[Explainer], store: Store, n_jobs: int | None, progress: Any
+    ) -> None:
+        self.explainers = explainers
+        self.store = store
+        self.grid = Grid(len(explainers), len(explainers[0].background))
+        self._workers = Workers(explainers, n_jobs)
+        self._silent = None if progress is None else not progress
+        self._block = max(1, _BLOCK_VALUES // math.prod(explainers[0].background.shape[1:]))
+
+    def key(self, models: Any, *parts: Any) -> str | None:
+        """The cache key of something computed from these models; None if it cannot be kept."""
+        if self.store.folder is None:
+            return None
+        prints = [self._fingerprints[model] for model in models]
+        return None if None in prints else digest(prints, parts)
+
+    def predict(self, rows: Rows, model: int) -> Array:
+        """Return one model's (rows, outputs)."""
+        explainer = self.explainers[model]
+        result = explainer.model.predict(rows, explainer.output)
+        if not np.isfinite(result).all():
+            raise ValueError(
+                f"{explainer.model.name} predicts NaN or infinity. Check its weights and the inputs."
+            )
+        return result
+
+    def predict_mean(self, rows: Rows) -> Array:
+        """Return the set's mean (rows, outputs)."""
+        models = range(self.grid.models)
+
+        def mean(block: Rows) -> Array:
+            def compute() -> Arrays:
+                total: Any = sum(self.predict(block, model).astype(float) for model in models)
+                return {"mean": total / len(models)}
+
+            return self.store.fetch(self.key(models, "predictions", block), compute)["mean"]
+
+        return np.concatenate([mean(take(rows, s)) for s in _blocks(len(rows), self._block)])
+
+    def run(self, rows: Rows, target: Array, *designs: Array) -> tuple[Array, Array]:
+        """Return the cells' mean, and the models' spread about it, each (rows, features).
+
+        The spread is the variance (ddof=0) of the models' own estimates or, given a twin design,
+        their covariance with its estimates.
+        """
+        result: Arrays = {}
+
+        def keep(block: slice, arrays: Arrays) -> None:
+            for name, part in arrays.items():
+                if name not in result:
+                    result[name] = np.empty((len(rows), part.shape[1]), part.dtype)
+                result[name][block] = part
+
+        missing = []
+        for block in _blocks(len(rows), min(self._block, _BLOCK_ROWS)):
+            own = [design if len(design) == 1 else design[block] for design in designs]
+            job = (take(rows, block), target[block], *own)
+            models = self.grid.members(own[0])
+            key = self.key(models, "cells", job)
+            if (cached := self.store.get(key)) is None:
+                missing.append((block, key, job, models))
+            else:
+                keep(block, cached)
+
+        # Alone, a task is one model, for a lively progress bar. Workers get a few tasks each.
+        workers = self._workers.count()
+        splits = self.grid.models if workers == 1 else math.ceil(4 * workers / max(1, len(missing)))
+        groups = [np.array_split(models, min(splits, len(models))) for *_, models in missing]
+        tasks = [
+            (g, *job) for (_, _, job, _), own in zip(missing, groups, strict=True) for g in own
+        ]
+        parts = self._workers.map(_moments.compute, tasks)
+        with tqdm(desc="Explaining", total=len(tasks), disable=self._silent, leave=False) as bar:
+            for (block, key, _, _), block_groups in zip(missing, groups, strict=True):
+                total: Any = None
+                for _ in block_groups:
+                    total = next(parts) if total is None else total.absorb(next(parts))
+                    bar.update()
+                self.store.put(key, arrays := total.arrays())
+                keep(block, arrays)
+        next(parts, None)
+        return result["mean"], result["spread"]
+
+    @cached_property
+    def _fingerprints(self) -> list[str | None]:
+        background = digest(self.explainers[0].background)
+        prints: list[str | None] = []
+        for explainer in self.explainers:
+            own = [explainer.model.fingerprint(), explainer.fingerprint()]
+            prints.append(None if None in own else digest(own, explainer.output, background))
+            if None in own:
+                warnings.warn(
+                    f"Results for {explainer.model.name} are not cached: a change to it or to its "
+                    "method could go unnoticed.",
+                    stacklevel=2,
+                )
+        return prints
+
+
+def _blocks(length: int, size: int) -> list[slice]:
+    return [slice(start, start + size) for start in range(0, length, size)]

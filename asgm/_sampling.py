@@ -1,0 +1,98 @@
+"""Which cells of the models x references grid to compute.
+
+A *design* is an integer array (1, cells), which serves every input, or (inputs, cells). The cell
+of model m and reference r is numbered ``m * references + r``. An estimate is the cells' mean.
+"""
+
+import math
+import numbers
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from asgm._explainers.base import Array
+
+SAMPLINGS = ("stratified", "models")
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The grid's size, and the designs that can be drawn on it."""
+
+    models: int
+    references: int
+
+    def whole(self, models: Any) -> Array:
+        """Every reference, for the given models."""
+        starts = np.asarray(models)[:, None] * self.references
+        return (starts + np.arange(self.references)).reshape(1, -1)
+
+    def draw(self, budget: Any, sampling: str, seed: int) -> Array:
+        """The design that serves every input, for a budget in whole models' worth of cells."""
+        if sampling not in SAMPLINGS:
+            raise ValueError(f"Unknown sampling {sampling!r}. Choose 'stratified' or 'models'.")
+        cells = self.cells(budget)
+        rng = np.random.default_rng(seed)
+        if cells == self.models * self.references:
+            return self.whole(range(self.models))
+        if sampling == "stratified":
+            return self.stratified(cells, rng)
+        if budget != int(budget):
+            raise ValueError(
+                f"sampling='models' needs a whole number of models, not budget={budget}. "
+                "For a fraction, use sampling='stratified'."
+            )
+        return self.whole(np.sort(rng.permutation(self.models)[: int(budget)]))
+
+    def cells(self, budget: Any, name: str = "budget") -> int:
+        """Count the cells that a budget buys, to the nearest one; None buys all."""
+        if budget is None:
+            return self.models * self.references
+        if isinstance(budget, bool) or not isinstance(budget, numbers.Real):
+            raise TypeError(f"{name} must be a number of models, not {budget!r}.")
+        if not 0 < float(budget) <= self.models:
+            raise ValueError(
+                f"{name}={budget} does not fit a set of {self.models} models. "
+                f"Choose a {name} above 0 and at most {self.models}."
+            )
+        return max(1, round(float(budget) * self.references))
+
+    def stratified(self, cells: int, rng: np.random.Generator, inputs: int = 1) -> Array:
+        """Latin designs: each model, and each reference, is used equally often to within one.
+
+        The cells walk along the grid's diagonals. As rows and columns are shuffled first, every
+        cell is equally likely, so the estimate is unbiased whatever the sizes.
+        """
+        step = np.arange(cells)
+        diagonal = step // math.lcm(self.models, self.references)
+        models = _shuffles(self.models, inputs, rng)[:, (step + diagonal) % self.models]
+        references = _shuffles(self.references, inputs, rng)[:, step % self.references]
+        return np.sort(models * self.references + references)
+
+    def twins(self, cells: int, rng: np.random.Generator, inputs: int) -> tuple[Array, Array]:
+        """Two designs on disjoint references that all models share; about `cells` together.
+
+        The two estimates of a model err independently, so their covariance across the models is
+        the models' variance, short only by 1/references of the model-reference interaction's.
+        """
+        each = int(np.clip(round(cells / (2 * self.models)), 1, max(1, self.references // 2)))
+        drawn = _shuffles(self.references, inputs, rng)
+        starts = np.arange(self.models)[:, None] * self.references
+        first, second = (
+            (starts + part[:, None]).reshape(inputs, -1)
+            for part in (drawn[:, :each], drawn[:, -each:])
+        )
+        return first, second
+
+    def members(self, design: Array) -> Array:
+        """The models that a design uses."""
+        return np.unique(design // self.references)
+
+    def is_whole(self, design: Array) -> bool:
+        """Whether each model that the design uses meets every reference."""
+        return design.shape == (1, len(self.members(design)) * self.references)
+
+
+def _shuffles(length: int, count: int, rng: np.random.Generator) -> Array:
+    return rng.permuted(np.tile(np.arange(length), (count, 1)), axis=1)

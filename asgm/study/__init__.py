@@ -1,0 +1,1 @@
+"""What only the book needs. Private: it changes with the chapters, without notice."""
