@@ -210,7 +210,7 @@ class PermutationExplainer(_CoalitionExplainer):
 
 
 def _stack(background: Rows, inputs: Rows) -> Rows:
-    if not isinstance(background, pd.DataFrame):
+    if not isinstance(background, pd.DataFrame) or not isinstance(inputs, pd.DataFrame):
         return np.concatenate([background, inputs])
     # The inputs' categories are the background's, followed by any new ones.
     levels = {name: kind for name, kind in inputs.dtypes.items() if kind == "category"}

@@ -157,7 +157,7 @@ def _read_histogram(predictor: Any, classifies: bool) -> Ensemble:
         for output, member in enumerate(iteration):
             n = member.nodes
             bits = member.raw_left_cat_bitsets[:, :, None] >> np.arange(32) & 1
-            split = np.flatnonzero(n["is_categorical"] & ~n["is_leaf"].astype(bool))
+            split = np.flatnonzero(n["is_categorical"] & ~n["is_leaf"].astype(bool)).tolist()
             levels = {node: bits[n["bitset_idx"][node]].ravel() for node in split}
             children = (np.where(n["is_leaf"], -1, n["left"].astype(int)), n["right"])
             splits = (n["missing_go_to_left"], n["feature_idx"], n["num_threshold"])

@@ -159,7 +159,7 @@ def _state(value: Any) -> Any:
         raise _Opaque from error
     if isinstance(recipe, str):
         return _library(getattr(value, "__module__", kind.__module__)), recipe
-    _, arguments, state, *items = (*recipe, None)
+    _, arguments, state, *items = list(recipe) + [None]
     if isinstance(state, dict):
         state = sorted(state.items())
     return kind, arguments, state, [list(part) for part in items if part is not None]

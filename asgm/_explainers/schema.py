@@ -56,7 +56,8 @@ class Schema:
                 rows = pd.DataFrame(rows, columns=self.background.columns)
             rows = _match_columns(rows, self.background)
         else:
-            rows = _read(rows.to_numpy(), "X") if isinstance(rows, pd.DataFrame) else rows
+            if isinstance(rows, pd.DataFrame):
+                rows = np.asarray(_read(rows.to_numpy(), "X"))
             self._check_shape(rows)
             if rows.dtype == object and self.background.dtype != object:
                 raise ValueError("X holds text, but the background is numeric. Pass numbers.")
@@ -120,11 +121,15 @@ def _refuse_duplicates(names: list[str], what: str) -> None:
 
 
 def _refuse_infinity(rows: Rows, what: str) -> None:
-    numbers = rows.select_dtypes("floating") if isinstance(rows, pd.DataFrame) else rows
-    values = numbers.to_numpy(float, na_value=np.nan) if hasattr(numbers, "columns") else numbers
+    names = None
+    if isinstance(rows, pd.DataFrame):
+        names = [name for name, dtype in rows.dtypes.items() if dtype.kind == "f"]
+        values = rows[names].to_numpy(float, na_value=np.nan)
+    else:
+        values = rows
     if values.dtype.kind == "f" and np.isinf(values).any():
         row, *feature = np.argwhere(np.isinf(values))[0].tolist()
-        column = repr(numbers.columns[feature[0]]) if hasattr(numbers, "columns") else feature
+        column = feature if names is None else repr(names[feature[0]])
         raise ValueError(
             f"{what} has an infinite value in row {row}, column {column}. "
             "Replace it with a finite number, or with NaN if it is missing."

@@ -87,7 +87,7 @@ def tree_shap(
                     untried = members & ~tested[at, 0]
                     tested[at, 0] |= untried
                     while untried:
-                        r = trailing_zeros(untried)
+                        r: int = trailing_zeros(untried)  # type: ignore[call-arg]
                         goes = _goes_left(node, left_levels, background[r, node.column])
                         tested[at, 1] |= np.int64(goes) << r
                         untried &= untried - 1
