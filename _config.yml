@@ -40,5 +40,6 @@ sphinx:
     autodoc_typehints_description_target: documented
     autodoc_preserve_defaults: true
     napoleon_use_ivar: true
+    default_role: literal
     # Other libraries' types cannot be linked without the network.
     nitpick_ignore_regex: [["py:(class|obj|exc|data)", ".*"]]
