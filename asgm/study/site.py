@@ -30,8 +30,7 @@ def build(chapters: Iterable[Path], folder: Path) -> Path:
     command = [*jupyter_book, "build", "-W", "-n", "--keep-going", "-q", str(source)]
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:
-        warnings = done.stderr.rpartition("Traceback")[0] or done.stderr
-        raise RuntimeError(f"The site did not build cleanly.\n{warnings}")
+        raise RuntimeError(f"The site did not build cleanly.\n{done.stderr}")
     shutil.rmtree(html, ignore_errors=True)
     shutil.move(source / "_build" / "html", html)
     return html / "index.html"
