@@ -8,6 +8,7 @@ parts:
   - caption: Reference
     chapters:
       - file: book/rerun
+      - file: book/command-line
       - file: book/api
       - file: book/glossary
       - file: book/bibliography
