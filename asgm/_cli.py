@@ -1,6 +1,6 @@
 """The ``asgm`` command: its flags, and its errors as one line each.
 
-The libraries are imported inside the commands, so that ``--help`` is quick and needs no extras.
+The libraries are imported inside the commands, so that ``--help`` needs no extras.
 """
 
 import argparse
@@ -10,6 +10,7 @@ import io
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from itertools import islice
@@ -44,7 +45,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up, as for Ctrl-C
     try:
         flags = _parser().parse_args(arguments)
-        flags.run(flags)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda text, *_: print(f"warning: {text}", file=sys.stderr)  # type: ignore[assignment]
+            flags.run(flags)
     except SystemExit as stop:
         return int(stop.code or 0)
     except KeyboardInterrupt:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from tqdm import tqdm
 
 from asgm._explainers.base import Array
 from asgm._files import atomic_file
@@ -49,7 +50,7 @@ def explain_table(
     with (
         atomic_file(out) as temporary,
         temporary.open("w", encoding="utf-8", newline="") as file,
-        journal.progress(rows) as bar,
+        tqdm(total=rows, unit="row", leave=False, disable=None) as bar,
     ):
         writer = csv.writer(file)
         writer.writerow(_header(fitted, keep, variance, level is not None))

@@ -1,5 +1,6 @@
 """The steps of ``asgm fit``, and the sizes that it chooses."""
 
+import warnings
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from asgm._explainers.base import Array
 from asgm._rectify.rectifier import Rectifier
 from asgm._tables import FAMILIES, folder, report, training
 from asgm._tables.dataset import Dataset
@@ -43,17 +43,17 @@ def fit_table(data: Dataset, name: str, settings: Settings, out: Path, journal: 
     trained = _train(data, settings, journal)
     members = [candidate.model for candidate in trained.kept]
     references = training.choose_references(data, REFERENCES)
-    fitted = Fitted(data.schema, members, references, settings.seed, settings.jobs)
+    fitted = Fitted(data.schema, members, references, settings.seed, settings.jobs, progress=None)
     _rectify(fitted, data, settings, journal)
     folder.save(fitted, out)
 
-    sample = trained.held_out[: _affordable(data, 200, 40)]
+    sample = trained.held_out[: _affordable(data, 150, 40)]
     journal.note(
         f"The report compares every model's explanation on {len(sample):,} of the "
         f"{len(trained.held_out):,} held-out rows, against {len(references)} reference rows."
     )
-    each = _explain_each(fitted, data.X[sample], journal)
-    page = report.render(name, data, trained, fitted, sample, each, journal)
+    each = fitted.models.explain_each(data.X[sample])
+    page = report.render(name, data, trained, fitted, sample, each, settings.budget, journal)
     (out / "report.html").write_text(page, encoding="utf-8", errors="replace")
     return fitted
 
@@ -121,7 +121,7 @@ def _rectify(fitted: Fitted, data: Dataset, settings: Settings, journal: Journal
         reason = f"a budget of {settings.budget:g} covers all {size} models, so needs no rectifier"
     else:
         rng = np.random.default_rng(settings.seed)
-        rows = rng.permutation(len(data.X))[: _affordable(data, 1200, 300)]
+        rows = rng.permutation(len(data.X))[: _affordable(data, 1000, 300)]
         journal.note(f"The rectifier is fitted on {len(rows):,} of the {len(data.X):,} rows.")
         labels = 4 * settings.budget
         fitted.rectifier = Rectifier(
@@ -129,8 +129,12 @@ def _rectify(fitted: Fitted, data: Dataset, settings: Settings, journal: Journal
             budget=settings.budget,
             label_budget=labels if labels < size else None,
             seed=settings.seed,
-        ).fit(data.X[rows])
-        evidence = fitted.rectifier.report_
+        )
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The network did not beat")  # said below, for the CLI
+            evidence = fitted.rectifier.fit(data.X[rows]).report_
+        if not evidence.helps:
+            journal.note("The rectifier's network did not beat its input, so that input is used.")
         journal.step(
             f"For the work of {settings.budget:g} of the {size} models, its squared error is "
             f"{evidence.gain:,.1f} times smaller than a single model's."
@@ -144,15 +148,6 @@ def _affordable(data: Dataset, most: int, least: int) -> int:
     schema = data.schema
     cost = len(schema.features) * (len(schema.target.levels) if schema.task == "multiclass" else 1)
     return max(least, min(most, most * 25 // cost))
-
-
-def _explain_each(fitted: Fitted, X: Array, journal: Journal) -> Array:
-    parts = []
-    with journal.progress(len(X)) as bar:
-        for start in range(0, len(X), 50):
-            parts.append(fitted.models.explain_each(X[start : start + 50]))
-            bar.update(parts[-1].shape[1])
-    return np.concatenate(parts, axis=1)
 
 
 def _tally(counts: Counter[str]) -> str:

@@ -44,7 +44,14 @@ class Fitted:
     """
 
     def __init__(
-        self, schema: Schema, members: list[Any], references: Array, seed: int, jobs: int = 1
+        self,
+        schema: Schema,
+        members: list[Any],
+        references: Array,
+        seed: int,
+        jobs: int,
+        *,
+        progress: bool | None,
     ) -> None:
         self.schema, self.members, self.references, self.seed = schema, members, references, seed
         self.models = ModelSet(
@@ -53,7 +60,7 @@ class Fitted:
             output="raw" if schema.task == "regression" else "probability",
             n_jobs=jobs,
             seed=seed,
-            progress=False,
+            progress=progress,
         )
         self.rectifier: Rectifier | None = None
 
@@ -142,7 +149,9 @@ def load(folder: Path, jobs: int = 1) -> Fitted:
     described["features"] = [Column(**column) for column in described["features"]]
     members = [_load_model(folder, name) for name in settings["models"]]
     references = safetensors.numpy.load((folder / "references.safetensors").read_bytes())["rows"]
-    fitted = Fitted(Schema(**described), members, references, settings["seed"], jobs)
+    fitted = Fitted(
+        Schema(**described), members, references, settings["seed"], jobs, progress=False
+    )
     if settings["rectifier"]:
         fitted.rectifier = Rectifier.load(folder / "rectifier", fitted.models)
     return fitted

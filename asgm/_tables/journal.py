@@ -4,8 +4,6 @@ import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from tqdm import tqdm
-
 
 @dataclass
 class Journal:
@@ -29,7 +27,3 @@ class Journal:
         for text in texts:
             self.warnings.append(text)
             print(f"warning: {text}", file=sys.stderr, flush=True)
-
-    def progress(self, rows: int) -> tqdm:
-        """Return a bar over rows, which shows only in a terminal."""
-        return tqdm(total=rows, unit="row", leave=False, disable=None)

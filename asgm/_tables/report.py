@@ -23,6 +23,7 @@ def render(
     fitted: Fitted,
     sample: Array,
     each: Array,
+    budget: float,
     journal: Journal,
 ) -> str:
     """Return the page. `each` is (models, rows, features), for the rows of `data` in `sample`."""
@@ -53,6 +54,7 @@ def render(
         rankings=_rankings(names, found, trained),
         examples=_examples(data, fitted, sample, each),
         rectifier=fitted.rectifier,
+        budget=budget,
         journal=journal,
     )
 

@@ -1,0 +1,236 @@
+"""The command line, as a user meets it."""
+
+import json
+import shutil
+import zipfile
+from contextlib import redirect_stderr, redirect_stdout
+from hashlib import sha256
+from importlib.metadata import version
+from io import StringIO
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+import skops.io
+
+from asgm._cli import main
+from asgm._tables import explain, fit, folder, report
+from asgm._tables.columns import Encoder
+from asgm._tables.table import ReadOptions, Table
+
+FEATURES = ["<b>x</b>", "=1+1", "$a_$", "a[0]<1", "城市", "prediction"]
+WRITTEN = ["<b>x</b>", "'=1+1", "$a_$", "a[0]<1", "城市", "prediction"]
+
+
+def run(*arguments):
+    out, err = StringIO(), StringIO()
+    with redirect_stdout(out), redirect_stderr(err):
+        code = main([str(argument) for argument in arguments])
+    return SimpleNamespace(code=code, out=out.getvalue(), err=err.getvalue())
+
+
+def refused(cause, *arguments):
+    result = run(*arguments)
+    assert result.code in (1, 2) and result.err.count("\n") == 1, result.err
+    assert cause in result.err
+
+
+@pytest.fixture(scope="module", autouse=True)
+def few_references():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(fit, "REFERENCES", 10)
+        yield
+
+
+@pytest.fixture(scope="module")
+def job(tmp_path_factory):
+    """One set with every family and a rectifier, fitted on awkward names."""
+    root, rng = tmp_path_factory.mktemp("cli"), np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(520, 6)).round(4), columns=FEATURES)
+    frame["城市"] = rng.choice(["北京", "<i>y</i>", "=2+2"], len(frame))
+    signal = 2 * frame["<b>x</b>"] + (frame["城市"] == "北京") + rng.normal(size=len(frame))
+    frame["label"] = np.where(signal > 0, "@late", "+paid")
+    frame.loc[::9, "$a_$"] = np.nan
+    frame.to_csv(root / "all.csv", index=False)
+    frame[:12].to_csv(root / "new.csv", index=False)
+    flags = ["--target", "LABEL", "--out", root / "set", "--models", 5, "--tolerance", 1]
+    result = run("fit", root / "all.csv", *flags)
+    assert result.code == 0, result.err
+    return SimpleNamespace(
+        frame=frame, folder=root / "set", new=root / "new.csv", said=result.out, root=root
+    )
+
+
+def explained(fitted, table, out, *flags):
+    result = run("explain", fitted, table, "--out", out, *flags)
+    assert result.code == 0, result.err
+    return pd.read_csv(out)
+
+
+def test_explanations_add_up_to_the_saved_models(job, tmp_path):
+    assert "binary classification" in job.said and "Kept 5 of 5" in job.said
+    flags = ["--variance", "--intervals", "--keep", "城市"]
+    got = explained(job.folder, job.new, tmp_path / "out.csv", *flags)
+    own = ["城市_", "explained_class", "prediction_", "base_value"]
+    assert list(got)[:10] == own + WRITTEN and got.shape == (12, 4 + 4 * 6)
+    assert set(got["explained_class"]) == {"'@late"}
+    assert list(got["城市_"]) == [text.replace("=", "'=") for text in job.frame["城市"][:12]]
+    np.testing.assert_allclose(got[WRITTEN].sum(axis=1) + got.base_value, got.prediction_, 0, 1e-5)
+    assert np.corrcoef(got["<b>x</b>"], job.frame["<b>x</b>"][:12])[0, 1] > 0.9
+    for name in WRITTEN:
+        assert (got[f"{name}_low"] <= got[name]).all() and (got[name] <= got[f"{name}_high"]).all()
+        assert (got[f"{name}_variance"] >= 0).all()
+
+    fitted, table = folder.load(job.folder), Table(job.new, ReadOptions())
+    encoder = Encoder(table, fitted.schema.features, [])
+    encoder.survey(table.chunks())
+    X = encoder.encode(table.load())
+    booster, *others = fitted.members
+    each = [booster.inplace_predict(X), *(model.predict_proba(X)[:, 1] for model in others)]
+    np.testing.assert_allclose(got.prediction_, np.mean(each, axis=0), atol=1e-6)
+
+
+def test_a_row_ignores_its_file_and_its_chunk(job, tmp_path, monkeypatch):
+    clean = explained(job.folder, job.new, tmp_path / "a.csv")
+    other = job.frame[:12].iloc[::-1, ::-1].drop(columns="label").assign(more=1)
+    other.to_csv(tmp_path / "t.csv", sep=";", decimal=",", encoding="utf-16", index=False)
+    monkeypatch.setattr(explain, "CHUNK_ROWS", 5)
+    got = explained(job.folder, tmp_path / "t.csv", tmp_path / "b.csv")
+    np.testing.assert_allclose(got.iloc[::-1, 1:], clean.iloc[:, 1:], atol=1e-6)
+
+
+def test_the_report_opens_offline_and_keeps_text_as_text(job):
+    api = pytest.importorskip("playwright.sync_api")
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if chromium is None:
+        pytest.skip("needs Chromium")
+    quiet = ["background-networking", "component-update", "sync", "quic"]
+    with api.sync_playwright() as playwright:
+        flags = [f"--disable-{name}" for name in quiet] + ["--no-first-run"]
+        page = playwright.chromium.launch(executable_path=chromium, args=flags).new_page()
+        events, address = [], (job.folder / "report.html").as_uri()
+        page.on("request", lambda request: events.append(request.url))
+        page.on("console", lambda message: events.append(message.text))
+        page.set_viewport_size({"width": 360, "height": 700})
+        page.goto(address)
+        assert events == [address]
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
+        text = page.inner_text("main")
+    for name in [*FEATURES, "@late", "after the rectifier"]:
+        assert name in text
+
+
+@pytest.mark.parametrize("task", ["regression", "multi-class"])
+def test_a_small_table_gets_the_standard_explanation(tmp_path, task):
+    a, b = np.random.default_rng(1).normal(size=(2, 90))
+    y = 3 * a + 100 if task == "regression" else np.array(list("pqr"))[np.digitize(a, [-0.5, 0.5])]
+    pd.DataFrame({"b": b, "a": a, "y": y}).to_csv(table := tmp_path / "t.csv", index=False)
+    flags = ["--models", 3, "--families", "xgboost,network,linear", "--tolerance", 1]
+    result = run("fit", table, "--target", "y", "--out", tmp_path / "set", *flags)
+    assert task in result.out and "standard explanation" in result.out
+    got = explained(tmp_path / "set", table, tmp_path / "o.csv", "--intervals")
+    np.testing.assert_allclose(got.a + got.b + got.base_value, got.prediction, atol=1e-3)
+    assert got.a.abs().mean() > 3 * got.b.abs().mean() and got.a_low.equals(got.a)
+    if task == "regression":
+        assert "'a' gives the target away" in result.err
+        assert np.corrcoef(got.prediction, y)[0, 1] > 0.95
+    else:
+        assert np.mean(got.explained_class == y) > 0.85
+
+
+def test_help_and_version():
+    assert run("--version").out == f"asgm {version('asgm')}\n"
+    for command in [[], ["fit"], ["explain"], ["demo"]]:
+        assert "examples:\n  asgm " in run(*command, "--help").out
+
+
+@pytest.mark.parametrize(
+    "flags, cause",
+    [
+        (["--target", "lable"], "did you mean 'label'?"),
+        (["--drop", "predictoin"], "did you mean 'prediction'?"),
+        (["--families", "forrest"], "did you mean 'forest'?"),
+        (["--models", "1"], "2 to 1000"),
+        (["--budget", "nan"], "a positive number"),
+        (["--task", "regression"], "regression needs numbers"),
+        (["--positive", "maybe"], "no class 'maybe'"),
+    ],
+)
+def test_a_bad_flag(job, tmp_path, flags, cause):
+    refused(cause, "fit", job.root / "all.csv", "--target=label", "--out", tmp_path / "o", *flags)
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_bad_table(job, tmp_path):
+    table, out = tmp_path / "t.csv", tmp_path / "o.csv"
+    refused("does not exist", "fit", table, "--target=label", "--out", out)
+    job.frame.assign(label="same").to_csv(table, index=False)
+    refused("only one class", "fit", table, "--target=label", "--out", out)
+    job.frame.drop(columns="a[0]<1").to_csv(table, index=False)
+    refused("no column 'a[0]<1'", "explain", job.folder, table, "--out", out)
+    assert list(tmp_path.iterdir()) == [table]
+
+
+def test_nothing_is_overwritten_unasked(job, tmp_path):
+    command = ["fit", job.root / "all.csv", "--target=label", "--models=2", "--budget=2", "--out"]
+    mine = shutil.copytree(job.folder, tmp_path / "set")
+    refused("did not write it", *command, tmp_path, "--overwrite")
+    refused("add --overwrite", *command, mine)
+    (mine / "notes.txt").write_text("mine")
+    refused("notes.txt is not part of the fit", *command, mine, "--overwrite")
+    refused("the table itself", "explain", mine, job.new, "--out", job.new)
+    refused("part of the fitted folder", "explain", mine, job.new, "--out", mine / "set.json")
+    (mine / "notes.txt").unlink()
+    assert run(*command, mine, "--overwrite", "--families=linear").code == 0
+    assert len(folder.load(mine).members) == 2 and list(tmp_path.iterdir()) == [mine]
+
+
+def test_any_damaged_file_is_named(job, tmp_path):
+    copy = shutil.copytree(job.folder, tmp_path / "set")
+    command = ["explain", copy, job.new, "--out", tmp_path / "o.csv"]
+    for path in [path for path in copy.rglob("*.*") if path.name != "report.html"]:
+        content = path.read_bytes()
+        path.write_bytes(content[:-1])
+        refused(path.name, *command)
+        path.unlink()
+        refused(path.name, *command)
+        path.write_bytes(content)
+
+
+def test_only_listed_types_are_loaded(job, tmp_path):
+    for path in job.folder.rglob("*.skops"):
+        assert {n.split(".")[-1] for n in zipfile.ZipFile(path).namelist()} <= {"json", "npy"}
+    copy = shutil.copytree(job.folder, tmp_path / "set")
+    manifest = json.loads((copy / folder.MANIFEST).read_text())
+    content = skops.io.dumps(SimpleNamespace(a=1))
+    (copy / "models/001.skops").write_bytes(content)
+    manifest["sha256"]["models/001.skops"] = sha256(content).hexdigest()
+    command = ["explain", copy, job.new, "--out", tmp_path / "o.csv"]
+    for change, cause in [({}, "Untrusted types"), ({"version": 99}, "format version 99")]:
+        (copy / folder.MANIFEST).write_text(json.dumps(manifest | change))
+        refused(cause, *command)
+
+
+def test_ctrl_c_leaves_everything_as_it_was(job, tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    def contents():
+        return {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")}
+
+    mine = shutil.copytree(job.folder, tmp_path / "set")
+    (tmp_path / "o.csv").write_text("earlier")
+    before = contents()
+    monkeypatch.setattr(report, "render", interrupt)
+    monkeypatch.setattr(explain, "_explain", interrupt)
+    flags = ["--target=label", "--models=2", "--budget=2", "--families=linear", "--overwrite"]
+    assert run("fit", job.root / "all.csv", "--out", mine, *flags).code == 130
+    assert run("explain", mine, job.new, "--out", tmp_path / "o.csv").code == 130
+    assert contents() == before
+
+
+@pytest.mark.parametrize("text", ["=1+1", "+x", "-x", "@x", "\t=1", "-1+1"])
+def test_formulas_stay_text(text):
+    assert explain.as_text(text) == "'" + text
+    assert [explain.as_text(plain) for plain in ["-1", "a=b"]] == ["-1", "a=b"]
