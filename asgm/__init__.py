@@ -3,5 +3,6 @@
 from asgm import metrics
 from asgm._explanation import Explanation
 from asgm._modelset import ModelSet
+from asgm._rectify.rectifier import Rectifier
 
-__all__ = ["Explanation", "ModelSet", "metrics"]
+__all__ = ["Explanation", "ModelSet", "Rectifier", "metrics"]

@@ -118,12 +118,7 @@ class ModelSet:
         """
         design = self._runner.grid.draw(budget, sampling, self._seed)
         rows = self._schema.conform(X)
-        columns = self._columns(rows, target)
-        mean, spread = self._runner.run(rows, columns, design)
-        used = len(self._runner.grid.members(design))
-        known = used > 1 and self._runner.grid.is_whole(design)
-        spread *= used / max(1, used - 1)
-        return self._explanation(X, rows, columns, design, mean, spread if known else None)
+        return self._estimate(X, rows, self._columns(rows, target), design)
 
     def explain_each(self, X: Any, *, target: Any = None) -> Array:
         """Return every model's own explanation of one target, (models, inputs, \\*features)."""
@@ -148,6 +143,16 @@ class ModelSet:
             return np.full(len(rows), outputs - 1)
         return (self._runner.predict_mean(rows) if predicted is None else predicted).argmax(axis=1)
 
+    def _labels(self, columns: Array) -> Array:
+        return columns if self.classes is None else np.array(self.classes)[columns]
+
+    def _estimate(self, X: Any, rows: Rows, columns: Array, design: Array) -> Explanation:
+        mean, spread = self._runner.run(rows, columns, design)
+        used = len(self._runner.grid.members(design))
+        known = used > 1 and self._runner.grid.is_whole(design)
+        spread *= used / max(1, used - 1)
+        return self._explanation(X, rows, columns, design, mean, spread if known else None)
+
     def _base(self, design: Array) -> Array:
         """The mean prediction at the references of a design's cells, (outputs,)."""
         return self._at_references[design[0]].mean(axis=0, dtype=float)
@@ -161,7 +166,7 @@ class ModelSet:
             values=values.reshape(rows.shape),
             base_values=self._base(design)[columns],
             variance=None if variance is None else variance.reshape(rows.shape),
-            target=columns if self.classes is None else np.array(self.classes)[columns],
+            target=self._labels(columns),
             output=self.output,
             feature_names=self._schema.feature_names and list(self._schema.feature_names),
             data=rows,

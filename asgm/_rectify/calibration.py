@@ -1,0 +1,28 @@
+"""Split-conformal intervals, from the errors on inputs that training never saw."""
+
+import math
+
+import numpy as np
+
+from asgm._explainers.base import Array
+
+
+def scores(error: Array, size: Array, varies: Array) -> Array:
+    """Return the sorted errors of the features that vary, each over its predicted size."""
+    return np.sort((np.abs(error) / size)[varies]).astype(np.float32)
+
+
+def factor(scores: Array, level: float) -> float:
+    """Return the multiple of the predicted size that holds `level` of the errors.
+
+    It is infinite where there are too few scores to tell.
+    """
+    rank = math.ceil((len(scores) + 1) * level)
+    return float(scores[rank - 1]) if rank <= len(scores) else math.inf
+
+
+def crossed_coverage(error: Array, size: Array, varies: Array, level: float) -> float:
+    """Calibrate on half of the inputs and measure on the rest, both ways round."""
+    halves = [scores(error[i::2], size[i::2], varies[i::2]) for i in (0, 1)]
+    covered = sum(np.sum(a <= factor(b, level)) for a, b in (halves, halves[::-1]))
+    return float(covered / varies.sum()) if varies.any() else math.nan

@@ -1,0 +1,87 @@
+"""Label, train, calibrate and judge."""
+
+import math
+import time
+
+import numpy as np
+import torch
+
+from asgm._explainers.base import Array, Rows
+from asgm._rectify import calibration, features, labels, report
+from asgm._rectify.base import Sizes
+from asgm._rectify.corrector import Corrector
+from asgm._rectify.fitted import Fitted
+from asgm._rectify.inputs import Sampler
+from asgm._rectify.settings import LAYOUTS
+from asgm._explainers.base import take
+
+VERSION = 1  # Raise it when the same inputs would fit to other results.
+
+
+def fit(sampler: Sampler, rows: Rows, target: Array | None) -> Fitted:
+    """Fit on the rows, for the given output columns or else the default ones."""
+    models, settings = sampler.models, sampler.settings
+    background, stores = (
+        models._schema.background,
+        {m._runner.store for m in (models, sampler.source)},
+    )
+    layout = features.Layout.of(
+        background, settings.network if settings.network in LAYOUTS else None
+    )
+    settings.kind.check(layout)
+    hits, clock = sum(store.hits for store in stores), [time.perf_counter()]
+
+    def lap() -> float:
+        clock.append(time.perf_counter())
+        return clock[-1] - clock[-2]
+
+    predicted = sampler.predict(rows)
+    columns = models._columns(rows, None, predicted) if target is None else target
+    predicting = lap()
+    known = labels.label(models._runner, rows, columns, settings.label_budget, settings.seed)
+    labelling = lap()
+    codes = features.learn_codes(take(rows, known.learn), layout)
+    seen = np.unique(columns[known.learn[: -known.n_valid]])
+    evidence = sampler.gather(rows, columns, predicted, codes, seen)
+    sampling = lap()
+
+    code, parts, context = (
+        part.shape[1] for part in (evidence.code, evidence.sampled, evidence.context)
+    )
+    sizes = Sizes(layout, code, parts, len(seen), context)
+    with torch.inference_mode(False):
+        corrector = Corrector(settings.kind, sizes, settings.dropout, settings.seed)
+        references = features.encode(background, codes)[0]
+        corrector.scale.centre = torch.tensor(references).nanmean(0).nan_to_num()
+        variance = known.spread[known.learn] * (len(models) / max(1, len(models) - 1))
+        corrector.to(models._device).fit(
+            evidence[known.learn],
+            known.mean[known.learn],
+            variance,
+            known.n_valid,
+            settings.steps,
+            settings.seed,
+        )
+    training = lap()
+
+    held, standard = evidence[known.held], known.mean[known.held]
+    correction, _, size = corrector.predict(held, np.isin(columns[known.held], seen))
+    saving = known.seconds_each - sampling / len(rows) - lap() / len(standard)
+    before, after = held.cheap, held.cheap + correction
+    errors = [np.square(values - standard, dtype=float).mean() for values in (before, after)]
+    helps = bool(
+        errors[1] < errors[0] and errors[0] > 1e-12 * np.square(standard, dtype=float).mean()
+    )
+    after = after if helps else before
+    break_even = (clock[-1] - clock[0]) / saving if saving > 0 else math.inf
+    findings = report.Report(
+        helps=helps,
+        **report.accuracy(before, after, standard, known.spread[known.held], len(models)),
+        coverage=calibration.crossed_coverage(after - standard, size, held.varies, 0.9),
+        label_cost=known.cost,
+        label_seconds=predicting + labelling + sampling,
+        train_seconds=training,
+        break_even=break_even if hits == sum(store.hits for store in stores) else None,
+    )
+    scores = calibration.scores(after - standard, size, held.varies)
+    return Fitted(corrector, sizes, codes, seen, target is None, scores, findings)

@@ -1,0 +1,54 @@
+"""A rectifier's options, checked."""
+
+import numbers
+from dataclasses import dataclass
+
+from asgm._rectify import paper
+from asgm._rectify.base import Network
+from asgm._rectify.default import Default
+
+LAYOUTS = ("image", "sequence", "table")
+NETWORKS: dict[str, type[Network]] = {
+    **dict.fromkeys(["auto", *LAYOUTS, "input-only"], Default),
+    "linear": paper.Linear,
+    "conv-deconv": paper.ConvDeconv,
+    "pca": paper.Pca,
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The arguments of `Rectifier` that are plain values."""
+
+    budget: float
+    sampling: str
+    network: str
+    label_budget: float | None
+    seed: int
+    dropout: float
+    steps: int | None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.network, str) or self.network not in NETWORKS:
+            choices = ", ".join(map(repr, NETWORKS))
+            raise ValueError(f"Unknown network {self.network!r}. Choose from {choices}.")
+        if not isinstance(self.dropout, numbers.Real) or not 0 <= float(self.dropout) < 1:
+            raise ValueError(f"dropout must be at least 0 and below 1, not {self.dropout!r}.")
+        if self.dropout and self.network == "linear":
+            raise ValueError("network='linear' has no layer to drop out. Leave dropout at 0.")
+        if self.steps is not None and not (
+            isinstance(self.steps, numbers.Integral) and self.steps > 0
+        ):
+            raise ValueError(f"steps must be a whole number above 0, not {self.steps!r}.")
+        for name, plain in [
+            ("budget", float),
+            ("label_budget", float),
+            ("dropout", float),
+            ("steps", int),
+        ]:
+            if getattr(self, name) is not None:  # NumPy's numbers do not go into JSON.
+                object.__setattr__(self, name, plain(getattr(self, name)))
+
+    @property
+    def kind(self) -> type[Network]:
+        return NETWORKS[self.network]
