@@ -20,7 +20,8 @@ def test_margin_and_jackknife_of_a_plain_mean_are_students():
     x = np.random.default_rng(0).normal(size=9)
     half = np.ptp(stats.ttest_1samp(x, 0).confidence_interval()) / 2
     assert comparisons.margin(x) == pytest.approx(half)
-    assert comparisons.jackknife(lambda m: np.diag(m).mean(), np.diag(x)) == pytest.approx(half)
+    jackknife = comparisons.jackknife(lambda m: np.diag(m).mean(), np.diag(x), halves=4000)
+    assert jackknife == pytest.approx(half, rel=0.04)
 
 
 @pytest.mark.parametrize("models, inputs", [(1, 0.1), (0.1, 1), (0.3, 1)])
@@ -40,7 +41,5 @@ def test_jackknife_covers_a_mean_over_pairs_that_share_models():
     x = np.random.default_rng(0).normal(size=(300, 20))
     sums = x[:, :, None] + x[:, None, :]
 
-    def mean(matrix):
-        return matrix[np.triu_indices(len(matrix), 1)].mean()
-
-    assert 0.91 < np.mean([abs(mean(m)) < comparisons.jackknife(mean, m) for m in sums]) < 0.99
+    covered = [abs(m.mean()) < comparisons.jackknife(np.mean, m, halves=60) for m in sums]
+    assert 0.91 < np.mean(covered) < 0.99

@@ -42,13 +42,15 @@ def margin(scores: Array) -> float:
     return float(np.linalg.norm(halves))
 
 
-def jackknife(statistic: Callable[..., float], *matrices: Array) -> float:
+def jackknife(statistic: Callable[..., float], *matrices: Array, halves: int = 500) -> float:
     """Half the width of a 95% interval for a statistic of (models, models) matrices.
 
-    The model is the unit that is drawn independently, so each is left out in turn, with all of its
-    pairs. A bootstrap would repeat models, and make each copy the other's nearest neighbour.
+    The model is the unit that is drawn independently, so this is the delete-half jackknife over
+    models, on `halves` random halves. Deleting one at a time overstates the variance of a statistic
+    of nearest neighbours, and a bootstrap would make each repeated model its own nearest.
     """
-    n = len(matrices[0])
-    kept = [np.delete(np.arange(n), model) for model in range(n)]
-    left_out = [statistic(*(matrix[np.ix_(own, own)] for matrix in matrices)) for own in kept]
-    return float(stats.t.ppf(0.975, n - 1) * np.sqrt((n - 1) * np.var(left_out)))
+    n, rng = len(matrices[0]), np.random.default_rng(0)
+    kept = [rng.permutation(n)[: n // 2] for _ in range(halves)]
+    values = [statistic(*(matrix[np.ix_(own, own)] for matrix in matrices)) for own in kept]
+    variance = np.var(values, ddof=1) * (n // 2) / (n - n // 2)
+    return float(stats.t.ppf(0.975, n - 1) * np.sqrt(variance))
