@@ -1,9 +1,12 @@
 """Compute a design's cells in blocks of inputs, which are cached, and spread over workers."""
 
 import math
+import threading
 import warnings
+import weakref
 from collections.abc import Sequence
-from functools import cached_property
+from contextlib import closing
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -18,6 +21,7 @@ from asgm._workers import Workers
 
 _BLOCK_ROWS = 300
 _BLOCK_VALUES = 2**21
+_locks: weakref.WeakKeyDictionary[Explainer, Any] = weakref.WeakKeyDictionary()
 
 
 class Runner:
@@ -29,7 +33,7 @@ class Runner:
         self.explainers = explainers
         self.store = store
         self.grid = Grid(len(explainers), len(explainers[0].background))
-        self._workers = Workers(explainers, n_jobs)
+        self._workers = Workers(n_jobs)
         self._silent = None if progress is None else not progress
         self._block = max(1, _BLOCK_VALUES // math.prod(explainers[0].background.shape[1:]))
 
@@ -37,7 +41,10 @@ class Runner:
         """The cache key of something computed from these models; None if it cannot be kept."""
         if self.store.folder is None:
             return None
-        prints = [self._fingerprints[model] for model in models]
+        prints = [
+            self._fingerprints[m] if self.explainers[m].fixed else self._fingerprint(m)
+            for m in models
+        ]
         return None if None in prints else digest(prints, parts)
 
     def predict(self, rows: Rows, model: int) -> Array:
@@ -46,7 +53,7 @@ class Runner:
         result = explainer.model.predict(rows, explainer.output)
         if not np.isfinite(result).all():
             raise ValueError(
-                f"{explainer.model.name} predicts NaN or infinity. Check its weights and the inputs."
+                f"{explainer.model.name} predicts NaN or infinity. Check its weights and inputs."
             )
         return result
 
@@ -95,8 +102,12 @@ class Runner:
         tasks = [
             (g, *job) for (_, _, job, _), own in zip(missing, groups, strict=True) for g in own
         ]
-        parts = self._workers.map(_moments.compute, tasks)
-        with tqdm(desc="Explaining", total=len(tasks), disable=self._silent, leave=False) as bar:
+        needed = {m: self.explainers[m] for *_, models in missing for m in models.tolist()}
+        silent = self._silent if tasks else True
+        with (
+            closing(self._workers.map(_compute, needed, tasks)) as parts,
+            tqdm(desc="Explaining", total=len(tasks), disable=silent, leave=False) as bar,
+        ):
             for (block, key, _, _), block_groups in zip(missing, groups, strict=True):
                 total: Any = None
                 for _ in block_groups:
@@ -104,23 +115,38 @@ class Runner:
                     bar.update()
                 self.store.put(key, arrays := total.arrays())
                 keep(block, arrays)
-        next(parts, None)
+            next(parts, None)
         return result["mean"], result["spread"]
 
     @cached_property
     def _fingerprints(self) -> list[str | None]:
-        background = digest(self.explainers[0].background)
-        prints: list[str | None] = []
-        for explainer in self.explainers:
-            own = [explainer.model.fingerprint(), explainer.fingerprint()]
-            prints.append(None if None in own else digest(own, explainer.output, background))
-            if None in own:
-                warnings.warn(
-                    f"Results for {explainer.model.name} are not cached: a change to it or to its "
-                    "method could go unnoticed.",
-                    stacklevel=2,
-                )
-        return prints
+        return [self._fingerprint(model) for model in range(self.grid.models)]
+
+    @cached_property
+    def _background(self) -> str:
+        return digest(self.explainers[0].background)
+
+    def _fingerprint(self, model: int) -> str | None:
+        explainer = self.explainers[model]
+        own = [explainer.model.fingerprint(), explainer.fingerprint()]
+        if None not in own:
+            return digest(own, explainer.output, self._background)
+        warnings.warn(
+            f"Results for {explainer.model.name} are not cached: a change to it or to its "
+            "method could go unnoticed.",
+            stacklevel=2,
+        )
+        return None
+
+
+def _compute(explainers: Any, models: Array, *job: Any) -> _moments.Moments:
+    """Run one task. Threads take turns at a model, which may hold state or be given hooks."""
+
+    def one(model: Array) -> _moments.Moments:
+        with _locks.setdefault(explainers[model.item()], threading.Lock()):
+            return _moments.compute(explainers, model, *job)
+
+    return reduce(_moments.Moments.absorb, map(one, models[:, None]))
 
 
 def _blocks(length: int, size: int) -> list[slice]:

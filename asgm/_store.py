@@ -27,6 +27,7 @@ class Store:
         self.folder = None if folder is None else Path(folder).expanduser().resolve()
         if self.folder is not None and self.folder.exists() and not self.folder.is_dir():
             raise ValueError(f"cache={str(folder)!r} is a file. Name a folder.")
+        self.hits = 0
 
     def get(self, key: str | None) -> Arrays | None:
         """Return the entry, or None if it is absent or damaged."""
@@ -36,6 +37,7 @@ class Store:
         try:
             arrays = safetensors.numpy.load(path.read_bytes())
             if arrays.pop(_CHECKSUM).tobytes().hex() == digest(key, arrays):
+                self.hits += 1
                 return arrays
         except FileNotFoundError:
             return None

@@ -19,11 +19,13 @@ class Model(ABC):
         name: How messages refer to it, such as ``"model 3 (RandomForestClassifier)"``.
         units: The units that it can give, its own first.
         classes: Its class labels, where it knows them.
+        copied: Whether it is a private copy, which the user cannot change.
     """
 
     name: str
     units: tuple[Unit, ...]
     classes: tuple[Any, ...] | None = None
+    copied: bool = True
 
     @abstractmethod
     def predict(self, rows: Rows, output: Unit) -> Array:
@@ -40,6 +42,7 @@ class Explainer(ABC):
     Attributes:
         name: The method, as ``ModelSet.methods`` shows it.
         additive: Whether attributions sum to the prediction minus the references' mean.
+        fixed: Whether its fingerprint, and its model's, stay as they are.
     """
 
     name: str
@@ -49,6 +52,7 @@ class Explainer(ABC):
         self.model = model
         self.background = background
         self.output = output
+        self.fixed = model.copied
 
     @abstractmethod
     def attribute(self, rows: Rows, target: Array, references: Array) -> Array:

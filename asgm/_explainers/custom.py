@@ -10,6 +10,7 @@ import torch
 from asgm._explainers.base import Array, Explainer, Model, Rows, Unit, take
 from asgm._explainers.identity import identify
 from asgm._explainers.module import ModuleModel
+from asgm._torch import full_precision
 
 BATCH_VALUES = 2**18
 
@@ -32,6 +33,7 @@ class CallableExplainer(Explainer):
     ) -> None:
         super().__init__(model, background, output)
         self.method = method
+        self.fixed = False
         function = method.func if isinstance(method, partial) else method
         self.name = getattr(function, "__name__", type(function).__name__)
         self.uses_references = bool(getattr(function, "uses_references", True))
@@ -59,7 +61,7 @@ class CallableExplainer(Explainer):
             inputs = model.tensor(rows).clone()
             shapes.add(tuple(inputs.shape))
             classes = torch.tensor(target, dtype=torch.long, device=inputs.device)
-            with torch.enable_grad():
+            with torch.enable_grad(), full_precision(model.device):
                 result = self.method(
                     _InUnit(model, self.output), inputs, classes, model.tensor(references).clone()
                 )

@@ -20,6 +20,7 @@ class FunctionModel(Model):
 
     units = ("raw", "probability")
     two_columns = False
+    copied = False
 
     def __init__(self, function: Callable[..., Any], name: str, background: Rows) -> None:
         self.function = function

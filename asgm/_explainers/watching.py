@@ -1,5 +1,6 @@
 """Watch the ATen operations that a function runs."""
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,6 +10,8 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
+
+_watching = threading.RLock()  # PyTorch's flags belong to the whole process.
 
 
 class Watcher(TorchDispatchMode):
@@ -21,16 +24,17 @@ class Watcher(TorchDispatchMode):
 def unfused() -> Iterator[None]:
     """Have attention and recurrent layers run as their separate operations."""
     backends: Any = torch.backends
-    fast = backends.mha.get_fastpath_enabled()
-    before = backends.mkldnn.enabled, backends.cudnn.enabled
-    backends.mha.set_fastpath_enabled(False)
-    backends.mkldnn.enabled = backends.cudnn.enabled = False
-    try:
-        with torch.inference_mode(False), torch.no_grad(), sdpa_kernel(SDPBackend.MATH):
-            yield
-    finally:
-        backends.mha.set_fastpath_enabled(fast)
-        backends.mkldnn.enabled, backends.cudnn.enabled = before
+    with _watching:
+        fast = backends.mha.get_fastpath_enabled()
+        before = backends.mkldnn.enabled, backends.cudnn.enabled
+        backends.mha.set_fastpath_enabled(False)
+        backends.mkldnn.enabled = backends.cudnn.enabled = False
+        try:
+            with torch.inference_mode(False), torch.no_grad(), sdpa_kernel(SDPBackend.MATH):
+                yield
+        finally:
+            backends.mha.set_fastpath_enabled(fast)
+            backends.mkldnn.enabled, backends.cudnn.enabled = before
 
 
 class _Lister(Watcher):
@@ -52,7 +56,7 @@ class _Lister(Watcher):
 
 
 def operations(function: Callable[[Tensor], Tensor], example: Tensor) -> list[Any] | None:
-    """List each operation and constant that `function` uses; None if it may use others next time."""
+    """List the operations and constants that `function` uses; None if they may vary."""
     with unfused(), _Lister() as lister:
         lister.made[id(example)] = (0, example)
         result = function(example)
