@@ -52,7 +52,8 @@ class Encoding:
 
     def encode(self, rows: Rows) -> Rows:
         """Return (rows, encoded columns), dense."""
-        encoded: Any = self.model.arrange(rows).copy()
+        encoded: Any = self.model.arrange(rows)
+        encoded = encoded.copy() if self.leading else encoded
         for step in self.leading:
             encoded = step.transform(encoded)
         if isinstance(encoded, np.ndarray | pd.DataFrame):

@@ -218,15 +218,18 @@ def _categories(entry: dict[str, Any]) -> list[Any]:
 
 def _xgboost_matrix(categories: list[list[Any]], missing: float | None, rows: Rows) -> Array:
     if isinstance(rows, pd.DataFrame):
-        columns = []
-        for index, (_, column) in enumerate(rows.items()):
-            if column.dtype == "category":
-                # XGBoost garbles names that are not ASCII, and then needs their fitted order.
-                if categories and column.cat.categories.isin(categories[index]).all():
-                    column = column.cat.set_categories(categories[index])
-                column = column.cat.codes.where(column.notna())
-            columns.append(column.to_numpy(np.float32, na_value=np.nan))
-        rows = np.column_stack(columns)
+        coded = np.array([isinstance(dtype, pd.CategoricalDtype) for dtype in rows.dtypes])
+        numbers = np.empty(rows.shape, np.float32)
+        numbers[:, ~coded] = rows.iloc[:, ~coded].to_numpy(np.float32, na_value=np.nan)
+        for index in np.flatnonzero(coded).tolist():
+            column: Any = rows.iloc[:, index].array
+            levels = column.categories.tolist()
+            codes = {level: i for i, level in enumerate(categories[index] if categories else ())}
+            # XGBoost garbles names that are not ASCII, and then needs their fitted order.
+            known = all(level in codes for level in levels)
+            lookup = [codes[level] if known else i for i, level in enumerate(levels)]
+            numbers[:, index] = np.array([*lookup, np.nan])[column.codes]
+        rows = numbers
     matrix = _as_float32(rows)
     matrix[matrix == np.float32(missing)] = np.nan
     return matrix

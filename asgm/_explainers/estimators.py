@@ -69,6 +69,8 @@ class EstimatorModel(Model):
         if not isinstance(rows, pd.DataFrame):
             flat = rows.reshape(len(rows), -1)
             return flat if self._names is None else pd.DataFrame(flat, columns=self._names)
+        if self._names == rows.columns.tolist():
+            return rows
         if self._names is not None:
             return rows.iloc[:, self.columns].set_axis(self._names, axis=1)
         positional = is_booster(self.estimator) or hasattr(self.estimator, "n_features_in_")

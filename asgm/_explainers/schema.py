@@ -137,6 +137,10 @@ def _refuse_infinity(rows: Rows, what: str) -> None:
 
 
 def _match_columns(rows: pd.DataFrame, background: pd.DataFrame) -> pd.DataFrame:
+    if rows.columns.identical(background.columns) and all(
+        map(_same_dtype, rows.dtypes, background.dtypes)
+    ):
+        return rows.reset_index(drop=True)
     given = [str(name) for name in rows.columns]
     wanted = {str(name): name for name in background.columns}
     _refuse_duplicates([name for name in given if name in wanted], "X")
@@ -153,6 +157,13 @@ def _match_columns(rows: pd.DataFrame, background: pd.DataFrame) -> pd.DataFrame
         for text, name in wanted.items()
     }
     return pd.DataFrame(columns).set_axis(background.columns, axis=1)
+
+
+def _same_dtype(a: Any, b: Any) -> bool:
+    if type(a) is not type(b) or a != b:
+        return False
+    # To pandas, the same categories in another order are the same dtype.
+    return not isinstance(a, pd.CategoricalDtype) or a.categories.identical(b.categories)
 
 
 def _match_dtype(column: pd.Series, like: pd.Series) -> pd.Series:
