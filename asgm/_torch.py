@@ -1,9 +1,15 @@
 """Scopes that change PyTorch's global state and put it back."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
+
+# For each kind of device, the caller's settings, once for every open `full_precision` scope.
+_precisions: dict[str, list[list[str]]] = {}
+_switching = threading.Lock()
 
 
 @contextmanager
@@ -21,15 +27,25 @@ def seeded(seed: int, device: str | torch.device = "cpu") -> Iterator[None]:
 
 @contextmanager
 def full_precision(device: torch.device) -> Iterator[None]:
-    """Switch off autocast, and on CUDA also TF32, whose 10-bit mantissa breaks additivity."""
-    backends = torch.backends
-    cuda = [backends.cuda.matmul, backends.cudnn.conv] if device.type == "cuda" else []  # type: ignore[attr-defined]
-    before = [backend.fp32_precision for backend in cuda]
+    """Switch off autocast, and TF32 and bfloat16 products, whose rounding breaks additivity.
+
+    Threads share these settings, so the last to leave restores them.
+    """
+    backends: Any = torch.backends
+    kernels = [backends.mkldnn.matmul, backends.mkldnn.conv, backends.mkldnn.rnn]
+    if device.type == "cuda":
+        kernels = [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn]
+    scopes = _precisions.setdefault("cuda" if device.type == "cuda" else "cpu", [])
+    with _switching:
+        scopes.append(scopes[0] if scopes else [kernel.fp32_precision for kernel in kernels])
+        for kernel in kernels:
+            kernel.fp32_precision = "ieee"
     try:
-        for backend in cuda:
-            backend.fp32_precision = "ieee"
         with torch.autocast(device.type, enabled=False):
             yield
     finally:
-        for backend, precision in zip(cuda, before, strict=True):
-            backend.fp32_precision = precision
+        with _switching:
+            before = scopes.pop()
+            if not scopes:
+                for kernel, precision in zip(kernels, before, strict=True):
+                    kernel.fp32_precision = precision

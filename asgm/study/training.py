@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from asgm._explainers.base import Array, take
-from asgm._torch import seeded
+from asgm._torch import full_precision, seeded
 from asgm.study.architectures import NETWORKS
 
 OPTIMISERS: dict[str, Any] = {
@@ -64,7 +64,7 @@ def train(recipe: Recipe, X: Any, y: Array, *, seed: int, device: str = "cpu") -
     optimiser = OPTIMISERS[recipe.optimiser](network.parameters(), recipe.rate)
     steps = recipe.epochs * math.ceil(len(rows) / recipe.batch)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda i: min(1, (1 - i / steps) / 0.3))
-    with seeded(seed, device), torch.enable_grad():
+    with seeded(seed, device), full_precision(torch.device(device)), torch.enable_grad():
         for inputs, labels in _batches(recipe, X, y, rows, rng):
             loss = _loss(network(inputs.to(device, memory_format=layout)), labels.to(device))
             optimiser.zero_grad()

@@ -98,6 +98,20 @@ def _glu(live: Live, x: Tensor, dim: int = -1) -> Any:
     return value * gate.sigmoid()
 
 
+@_rewrites("_thnn_fused_lstm_cell")  # This and the next run on CUDA only.
+def _lstm_cell(live: Live, x: Tensor, h: Tensor, c: Tensor, bx: Any = None, bh: Any = None) -> Any:
+    enter, forget, new, out = (_affine(x, None, bx) + _affine(h, None, bh)).chunk(4, 1)
+    c = forget.sigmoid() * c + enter.sigmoid() * new.tanh()
+    return out.sigmoid() * c.tanh(), c, x.new_empty(0)
+
+
+@_rewrites("_thnn_fused_gru_cell")
+def _gru_cell(live: Live, x: Tensor, h: Tensor, old: Tensor, bx: Any = None, bh: Any = None) -> Any:
+    xs, hs = _affine(x, None, bx).chunk(3, 1), _affine(h, None, bh).chunk(3, 1)
+    new = (xs[2] + (xs[0] + hs[0]).sigmoid() * hs[2]).tanh()
+    return (old - new) * (xs[1] + hs[1]).sigmoid() + new, x.new_empty(0)
+
+
 @_rewrites("log_sigmoid_forward")
 def _log_sigmoid(live: Live, x: Tensor) -> Any:
     return -torch.nn.functional.softplus(-x), x.new_empty(0)
