@@ -96,6 +96,12 @@ def test_typed_files_keep_their_numbers(tmp_path):
         assert values.tolist() == [[1.234, 0, 19753]] and not encoder.warnings
 
 
+def test_a_formula_without_a_result_keeps_its_text(tmp_path):
+    frame = pd.DataFrame({"=1+1": ["a", None, "=2+2"], "b": [1, 2, 3]})
+    frame.to_excel(tmp_path / "a.xlsx", index=False)
+    assert list(Table(tmp_path / "a.xlsx", ReadOptions()).load()["=1+1"]) == ["a", "", "=2+2"]
+
+
 @pytest.mark.parametrize(
     "rows, options, column, expected",
     [

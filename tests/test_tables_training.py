@@ -46,6 +46,14 @@ def test_only_a_giveaway_is_a_leak():
     assert training.find_leaks(dataset(np.column_stack([strong, X[:, 1]]), y, "ab")) == ["x1"]
 
 
+@pytest.mark.parametrize("dissenters, holds", [(1, True), (2, False)])
+def test_a_rank_holds_in_nine_models_of_ten(dissenters, holds):
+    each = np.array([[[9.0, 5, 3]]] * (10 - dissenters) + [[[1.0, 5, 3]]] * dissenters)
+    found = stability.measure(each)
+    assert found.rank_holds.tolist() == [holds, True, True]
+    assert found.rank_range[:, 0].tolist() == [1, 1 if holds else 3]
+
+
 def test_stability_worked_by_hand():
     found = stability.measure(np.array([[[4.0, 3, 0]], [[2, 3, 0]], [[6, -3, 0]]]))
     assert found.importance.tolist() == [4, 1, 0] and found.rank.tolist() == [1, 2, 3]

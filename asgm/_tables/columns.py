@@ -48,7 +48,7 @@ class Column:
         if self.kind == "date":
             moment = datetime(1970, 1, 1) + timedelta(seconds=round(value * 86_400))
             return str(moment).removesuffix(" 00:00:00")
-        return f"{value:,.10g}"
+        return f"{value:,.0f}" if 1e6 <= abs(value) < 1e15 else f"{value:,.7g}"
 
     def could_hold(self, value: float) -> bool:
         """Say whether a number is like those seen when fitting."""

@@ -2,7 +2,7 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -49,8 +49,8 @@ def fit_table(data: Dataset, name: str, settings: Settings, out: Path, journal: 
 
     sample = trained.held_out[: _affordable(data, 150, 40)]
     journal.note(
-        f"The report compares every model's explanation on {len(sample):,} of the "
-        f"{len(trained.held_out):,} held-out rows, against {len(references)} reference rows."
+        f"The report compares every model's explanation on {_part(sample, trained.held_out)} "
+        f"held-out rows, against {len(references)} reference rows."
     )
     each = fitted.models.explain_each(data.X[sample])
     page = report.render(name, data, trained, fitted, sample, each, settings.budget, journal)
@@ -122,7 +122,7 @@ def _rectify(fitted: Fitted, data: Dataset, settings: Settings, journal: Journal
     else:
         rng = np.random.default_rng(settings.seed)
         rows = rng.permutation(len(data.X))[: _affordable(data, 1000, 300)]
-        journal.note(f"The rectifier is fitted on {len(rows):,} of the {len(data.X):,} rows.")
+        journal.note(f"The rectifier is fitted on {_part(rows, data.X)} rows.")
         labels = 4 * settings.budget
         fitted.rectifier = Rectifier(
             fitted.models,
@@ -148,6 +148,10 @@ def _affordable(data: Dataset, most: int, least: int) -> int:
     schema = data.schema
     cost = len(schema.features) * (len(schema.target.levels) if schema.task == "multiclass" else 1)
     return max(least, min(most, most * 25 // cost))
+
+
+def _part(some: Sized, whole: Sized) -> str:
+    return ("all" if len(some) == len(whole) else f"{len(some):,} of the") + f" {len(whole):,}"
 
 
 def _tally(counts: Counter[str]) -> str:

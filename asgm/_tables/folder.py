@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
+from zipfile import ZIP_DEFLATED
 
 import numpy as np
 import safetensors.numpy
@@ -105,7 +106,10 @@ def save(fitted: Fitted, folder: Path) -> None:
         if isinstance(model, xgboost.Booster):
             name, content = f"models/{number:03d}.ubj", bytes(model.save_raw("ubj"))
         else:
-            name, content = f"models/{number:03d}.skops", skops.io.dumps(model)
+            name, content = (
+                f"models/{number:03d}.skops",
+                skops.io.dumps(model, compression=ZIP_DEFLATED),
+            )
         (folder / name).write_bytes(content)
         names.append(name)
     references = safetensors.numpy.save({"rows": np.ascontiguousarray(fitted.references)})

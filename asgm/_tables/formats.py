@@ -177,6 +177,7 @@ class Source:
 
     def _xlsx(self) -> Iterator[tuple[int, Iterable[Any]]]:
         import openpyxl
+        from openpyxl.cell.read_only import EMPTY_CELL
 
         with zipfile.ZipFile(self.path) as archive:
             self._check_size(sum(member.file_size for member in archive.infolist()), True)
@@ -190,7 +191,21 @@ class Source:
                 raise _Refusal(f"{self.path} has no sheet {name!r}; choose from {list(sheets)}")
             if len(sheets) > 1 and self.sheet is None:
                 self.notes.append(f"Read sheet {name!r} of {list(sheets)}; --sheet picks another.")
-            yield from enumerate(sheets[name].iter_rows(values_only=True), 1)
+            # Programs store text such as =1+1 as a formula with no result: fall back on its text.
+            written = openpyxl.load_workbook(file, read_only=True)[name]
+            written.reset_dimensions()
+            formulas = enumerate(written.iter_rows(values_only=True), 1)
+            for line, row in enumerate(sheets[name].iter_rows(), 1):
+                values = [cell.value for cell in row]
+                blank = [
+                    place
+                    for place, cell in enumerate(row)
+                    if cell.value is None and cell.data_type == "n" and cell is not EMPTY_CELL
+                ]
+                texts = next(texts for at, texts in formulas if at == line) if blank else ()
+                for place in blank:
+                    values[place] = texts[place]
+                yield line, values
 
 
 class _Refusal(ValueError):

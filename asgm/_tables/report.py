@@ -61,13 +61,14 @@ def render(
 
 def _figure(value: float, sign: str = "") -> str:
     """Three significant figures, or all of the whole part."""
-    return f"{value:{sign},.0f}" if abs(value) >= 100 else f"{value:{sign}.3g}"
+    return f"{value:{sign},.0f}" if abs(value) >= 99.95 else f"{value:{sign}#.3g}"
 
 
 def _scores(trained: TrainedSet) -> dict[str, Any]:
-    """Place each model on an axis from a blind guess to the best; worse ones sit at its start."""
+    """Place each model on an axis; any that is worse than a blind guess sits at its start."""
     best = max(candidate.score for candidate in trained.kept)
-    low = min(trained.baseline, best - trained.tolerance)
+    worst = min(candidate.score for candidate in trained.candidates)
+    low = min(max(trained.baseline, worst), best - 2 * trained.tolerance)
     span = (best - low) or 1
     families: dict[str, list[dict[str, Any]]] = {}
     for c in trained.candidates:
@@ -86,9 +87,9 @@ def _features(names: list[str], found: stability.Stability) -> list[dict[str, An
             "low": found.own_importance[:, i].min() / scale,
             "high": found.own_importance[:, i].max() / scale,
             "rank": found.rank[i],
-            "best": found.own_rank[:, i].min(),
-            "worst": found.own_rank[:, i].max(),
-            "rank_holds": found.rank_agreement[i] >= stability.AGREED,
+            "best": found.rank_range[0, i],
+            "worst": found.rank_range[1, i],
+            "rank_holds": found.rank_holds[i],
             "sign": found.sign_agreement[i],
             "sign_holds": found.sign_agreement[i] >= stability.AGREED,
         }

@@ -1,5 +1,6 @@
 """Which ranks and signs hold across a set, from every model's explanation of some rows."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,8 +21,10 @@ class Stability:
         own_importance: (models, features) the same for each model.
         rank: (features,) places by importance, from 1.
         own_rank: (models, features).
-        rank_agreement: (features,) the share of models that put it within one place of its rank,
-            or within a quarter of its rank if that is more.
+        rank_range: (2, features) the best and worst rank among the `AGREED` share of the models
+            that are nearest to the standard's.
+        rank_holds: (features,) whether that range is within one place of its rank, or within a
+            quarter of its rank if that is more.
         sign_agreement: (features,) the share of models with the standard explanation's sign, over
             the half of the rows in which the feature matters most; NaN if it never does.
         other_leader: The share of (model, row) pairs with another top feature.
@@ -34,7 +37,8 @@ class Stability:
     own_importance: Array
     rank: Array
     own_rank: Array
-    rank_agreement: Array
+    rank_range: Array
+    rank_holds: Array
     sign_agreement: Array
     other_leader: float
     other_top: float
@@ -48,6 +52,8 @@ def measure(each: Array) -> Stability:
     size, own_size = np.abs(standard), np.abs(each)
     rank = rankdata(-size.mean(axis=0), "min")
     own_rank = rankdata(-own_size.mean(axis=1), "min", axis=1)
+    nearest = np.argsort(np.abs(own_rank - rank), axis=0)[: math.ceil(AGREED * len(each))]
+    rank_range = np.sort(np.take_along_axis(own_rank, nearest, axis=0), axis=0)[[0, -1]]
     matters = (size >= np.median(size, axis=0)) & (size > 0)
     same_sign = (each * standard > 0).mean(axis=0)
     leaders = np.argsort(-size, axis=1, kind="stable")[:, :TOP]
@@ -60,7 +66,8 @@ def measure(each: Array) -> Stability:
         own_importance=own_size.mean(axis=1),
         rank=rank,
         own_rank=own_rank,
-        rank_agreement=(np.abs(own_rank - rank) <= np.maximum(1, rank // 4)).mean(axis=0),
+        rank_range=rank_range,
+        rank_holds=(np.abs(rank_range - rank) <= np.maximum(1, rank // 4)).all(axis=0),
         sign_agreement=sign_agreement,
         other_leader=float(np.mean(own_leaders[..., 0] != leaders[:, 0])),
         other_top=float(np.mean((np.sort(own_leaders) != np.sort(leaders)).any(axis=2))),

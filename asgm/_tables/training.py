@@ -175,11 +175,11 @@ def _baseline(schema: Schema, y: Array) -> float:
 
 
 def _standard_error(schema: Schema, y: Array, predicted: Array) -> float:
-    """Bootstrap the score over the held-out rows."""
+    """Bootstrap the score. A perfect one on a few rows is still only good to within one row."""
     rng = np.random.default_rng(0)
     draws = (rng.integers(len(y), size=len(y)) for _ in range(50))
     scores = [_score(schema, y[draw], predicted[draw]) for draw in draws if np.ptp(y[draw])]
-    return float(np.std(scores)) if scores else 0.0
+    return max(float(np.std(scores or [0])), 1 / len(y))
 
 
 def _train(family: str, X: Array, y: Array, schema: Schema, seed: tuple[int, int]) -> Any:
