@@ -52,7 +52,7 @@ class Explanation:
         """
         if self._half_width is None:
             raise ValueError(
-                "Only a rectified explanation has intervals. Use Rectifier(models).fit(X).explain(X)."
+                "Only a rectified explanation has intervals. Get one from Rectifier.explain."
             )
         if not 0 < level < 1:
             raise ValueError(f"level must lie between 0 and 1, such as 0.9, not {level!r}.")

@@ -71,17 +71,16 @@ class Grid:
         return np.sort(models * self.references + references)
 
     def twins(self, cells: int, rng: np.random.Generator, inputs: int) -> tuple[Array, Array]:
-        """Two designs on disjoint references that all models share; about `cells` together.
+        """Two designs, each on a few references that all models share; about `cells` together.
 
-        The two estimates of a model err independently, so their covariance across the models is
-        the models' variance, short only by 1/references of the model-reference interaction's.
+        The references are drawn independently, so a model's two estimates err independently, and
+        their covariance across the models is an unbiased estimate of the models' variance.
         """
-        each = int(np.clip(round(cells / (2 * self.models)), 1, max(1, self.references // 2)))
-        drawn = _shuffles(self.references, inputs, rng)
+        each = int(np.clip(round(cells / (2 * self.models)), 1, self.references))
         starts = np.arange(self.models)[:, None] * self.references
         first, second = (
-            (starts + part[:, None]).reshape(inputs, -1)
-            for part in (drawn[:, :each], drawn[:, -each:])
+            (starts + _shuffles(self.references, inputs, rng)[:, None, :each]).reshape(inputs, -1)
+            for _ in range(2)
         )
         return first, second
 

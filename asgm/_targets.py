@@ -10,7 +10,7 @@ from asgm._explainers.base import Array
 
 
 def columns(target: Any, rows: int, classes: tuple[Any, ...] | None, outputs: int) -> Array:
-    """Return (rows,) output columns. Labels come first; where none is a number, indices work too."""
+    """Return (rows,) output columns. Labels come first; if none is a number, indices work too."""
     given = np.asarray(target.cpu() if isinstance(target, torch.Tensor) else target, dtype=object)
     if given.shape not in [(), (rows,)]:
         raise ValueError(

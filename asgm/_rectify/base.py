@@ -53,7 +53,7 @@ class Network(nn.Module):
 
     version: ClassVar[int] = 1
     residual: ClassVar[bool] = False
-    epochs: ClassVar[int] = 30
+    epochs: ClassVar[int] = 15
     rate: ClassVar[float] = 3e-3
 
     def __init__(self, sizes: Sizes, unsigned: bool, dropout: float) -> None:

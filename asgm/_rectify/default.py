@@ -1,6 +1,8 @@
 """The default network, for images, sequences and tables."""
 
+import json
 import math
+import os
 
 import torch
 from torch import Tensor, nn
@@ -8,9 +10,9 @@ from torch.nn import functional
 
 from asgm._rectify.base import Batch, Network, Sizes
 
-import os, json
-
-H = dict(width=256, ch=48, blocks=2, dense=1, conv=1, gain=0.25, drop=0.0, table=4.0, ain=1.0)
+H = dict(
+    width=256, ch=32, uch=16, blocks=2, dense=1, conv=1, gain=0.25, drop=0.0, table=4.0, ain=1.0
+)
 H.update(json.loads(os.environ.get("HP", "{}")))
 _DENSE_LIMIT = 8192  # Above this many features, a dense branch has too much to learn.
 
@@ -33,7 +35,7 @@ class Default(Network):
         if (features <= _DENSE_LIMIT or not grid) and H["dense"]:
             self.dense = _Dense(sizes, 2, H["width"] // self.outputs, dropout or H["drop"])
         if grid and H["conv"]:
-            self.local = _Local(sizes, 3 * self.outputs, 32 if unsigned else H["ch"], dropout)
+            self.local = _Local(sizes, 3 * self.outputs, H["uch"] if unsigned else H["ch"], dropout)
         self.table_rate = H["table"] if features <= _DENSE_LIMIT else 0.25
 
     def forward(self, batch: Batch) -> Tensor:
@@ -90,9 +92,8 @@ class _Local(nn.Module):
     def __init__(self, sizes: Sizes, maps: int, width: int, dropout: float) -> None:
         super().__init__()
         channels, rows, columns = sizes.layout.shape
-        self.fold = 2 if rows > 1 else 1
         kernel = (3, 3) if rows > 1 else (1, 7)
-        cells = channels * self.fold**2
+        cells = channels * (4 if rows > 1 else 1)
         self.first = nn.Conv2d(4 * cells, width, kernel if rows > 1 else 1, padding="same")
         size = (-(-rows // 2), -(-columns // 2)) if 1 < rows <= 64 else (1, 1)
         self.position = nn.Parameter(torch.zeros(sizes.labels, *size, width))
@@ -106,13 +107,15 @@ class _Local(nn.Module):
 
     def forward(self, image: Tensor, label: Tensor) -> Tensor:
         rows, columns = image.shape[2:]
-        image = functional.pad(image, (0, -columns % self.fold, 0, -rows % self.fold))
-        folded = functional.pixel_unshuffle(image, self.fold)
-        hidden = self.first(folded.contiguous(memory_format=torch.channels_last))
+        if rows > 1:
+            image = functional.pad(image, (0, columns % 2, 0, rows % 2))
+            image = functional.pixel_unshuffle(image, 2)
+        hidden = self.first(image).contiguous(memory_format=torch.channels_last)
         hidden = hidden + 8 * self.position.index_select(0, label).permute(0, 3, 1, 2)
         for block in self.blocks:
             hidden = hidden + block(hidden)
-        return functional.pixel_shuffle(self.last(functional.silu(hidden)).contiguous(), self.fold)
+        result = self.last(functional.silu(hidden).contiguous())
+        return functional.pixel_shuffle(result, 2) if rows > 1 else result
 
 
 def _zeroed(layer: nn.Linear | nn.Conv2d) -> nn.Module:

@@ -51,7 +51,7 @@ class Layout:
 
 
 def learn_codes(rows: Rows, layout: Layout) -> list[dict[str, Any]] | None:
-    """Describe each column of a table by its quantiles or its commonest levels; None if not needed."""
+    """Describe a table's columns by their quantiles or commonest levels; None if not needed."""
     if isinstance(rows, np.ndarray) and rows.dtype != object:
         if layout.kind != "table" or layout.size > _NARROW:
             return None

@@ -6,14 +6,13 @@ import time
 import numpy as np
 import torch
 
-from asgm._explainers.base import Array, Rows
+from asgm._explainers.base import Array, Rows, take
 from asgm._rectify import calibration, features, labels, report
 from asgm._rectify.base import Sizes
 from asgm._rectify.corrector import Corrector
 from asgm._rectify.fitted import Fitted
 from asgm._rectify.inputs import Sampler
 from asgm._rectify.settings import LAYOUTS
-from asgm._explainers.base import take
 
 VERSION = 1  # Raise it when the same inputs would fit to other results.
 

@@ -16,7 +16,7 @@ _CONTEXT = 32  # Predictions of more classes than this are not shown to the netw
 
 @dataclass(frozen=True)
 class Sampler:
-    """The fixed `design`, run on `source`, as evidence about the standard explanation of `models`."""
+    """The fixed `design`, run on `source`, as evidence of `models`' standard explanation."""
 
     models: ModelSet
     source: ModelSet

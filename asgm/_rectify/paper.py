@@ -48,17 +48,17 @@ class ConvDeconv(Network):
             settings = (kernel, stride, 1)
             return settings if height > 1 else tuple(zip((1, 1, 0), settings, strict=True))
 
-        width = 32 if height > 1 else 64
+        width, inputs = 32 if height > 1 else 64, channels * (1 + sizes.parts)
+        convolutions = [nn.Conv2d(inputs, width // 2, *shape(3, 1))]
+        convolutions += [nn.Conv2d(width // 2, width, *shape(3, 2))]
+        convolutions += [nn.Conv2d(width, width, *shape(3, 1)) for _ in range(3)]
         layers: list[nn.Module] = []
-        inputs = channels * (1 + sizes.parts)
-        for outputs, stride in [(width // 2, 1), (width, 2), (width, 1), (64, 2), (64, 1)]:
-            layers += [nn.Conv2d(inputs, outputs, *shape(3, stride)), nn.ReLU()]
-            inputs = outputs
-        layers += [nn.Dropout(dropout), nn.ConvTranspose2d(64, width, *shape(4, 2)), nn.ReLU()]
-        for layer in layers:
-            if isinstance(layer, nn.Conv2d):
-                nn.init.kaiming_normal_(layer.weight)
-        last = nn.ConvTranspose2d(width, channels * self.outputs, *shape(4, 2))
+        for convolution in convolutions:
+            nn.init.orthogonal_(convolution.weight, gain=1.2)
+            layers += [convolution, nn.LeakyReLU(0.5)]
+        layers += [nn.Dropout(dropout), nn.ConvTranspose2d(width, width // 2, *shape(4, 2))]
+        layers += [nn.LeakyReLU(0.5)]
+        last = nn.ConvTranspose2d(width // 2, channels * self.outputs, *shape(3, 1))
         nn.init.zeros_(last.weight)
         self.layers = nn.Sequential(*layers, last)
 

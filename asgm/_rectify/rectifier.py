@@ -75,6 +75,11 @@ class Rectifier:
         )
 
     @property
+    def members(self) -> list[int]:
+        """The positions, in their set, of the models that the cheap estimate explains."""
+        return self._sampler.source._runner.grid.members(self._sampler.design).tolist()
+
+    @property
     def report_(self) -> Report:
         """Evidence from the inputs that `fit` held out. It prints well."""
         return self._fitted.report

@@ -1,13 +1,13 @@
 """Gradient descent, with averaged weights and early stopping."""
 
 import copy
+import json
 import math
+import os
 from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
-
-import os, json
 
 H = dict(batch=32, decay=0.05, lr=1.0, log=0, ema=0.04)
 H.update(json.loads(os.environ.get("HT", "{}")))

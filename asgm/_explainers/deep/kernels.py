@@ -58,7 +58,10 @@ def convolution_transpose(
     wide = channels_last(wide)
 
     def transpose(m: Tensor) -> Tensor:
-        packed = functional.conv2d(m, wide, None, (1, pixels), margin)
+        if pixels == 1:
+            return functional.conv2d(m, wide, None, 1, margin)
+        padded = functional.pad(m, (margin[1], margin[1]))  # Twice as fast as conv2d's own padding.
+        packed = functional.conv2d(padded, wide, None, (1, pixels), (margin[0], 0))
         return packed.permute(0, 2, 3, 1).reshape(-1, height, width, channels).permute(0, 3, 1, 2)
 
     return transpose

@@ -101,6 +101,12 @@ class Add(Rule):
 class Product(Rule):
     """a * b or a @ b. The gradient at the pair's midpoint is the two factors' Shapley split."""
 
+    def __init__(self, call: Call) -> None:
+        super().__init__(call)
+        a, b = call.args
+        dense = call.name == "mm" and not call.is_live(b)
+        self._constants = a, b.contiguous() if dense else b  # Laid out for the way back.
+
     def forward(self, *operands: Tensor) -> tuple[Tensor, Saved]:
         live = iter(aligned := self._aligned(operands))
         a, b = (next(live) if self.call.is_live(arg) else arg for arg in self.call.args)
@@ -108,7 +114,7 @@ class Product(Rule):
         return a * b if self.call.name == "mul" else kernels.matmul(a, b), halves
 
     def backward(self, m: Tensor, x: Saved, r: Saved) -> Sequence[Tensor]:
-        a, b = (x[0] + r[0], x[1] + r[1]) if x else self.call.args
+        a, b = (x[0] + r[0], x[1] + r[1]) if x else self._constants
         if self.call.name == "mul":
             sides = [lambda: m * b, lambda: m * a]
         else:

@@ -15,9 +15,9 @@ from asgm._explainers.deep.trace import UnsupportedOperation
 from asgm._explainers.module import ModuleModel
 from asgm._torch import full_precision
 
-# In values: the most that one side's forward pass may save, and the size of a chunk's widest tensor.
+# In values: the most that one side's forward pass may save, and a chunk's widest tensor.
 _SAVED = {"cpu": 2**26, "cuda": 2**28}
-_CHUNK = {"cpu": 2**19, "cuda": 2**26}
+_CHUNK = {"cpu": 2**21, "cuda": 2**26}
 
 
 class DeepExplainer(Explainer):

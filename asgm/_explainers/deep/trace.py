@@ -22,7 +22,7 @@ class UnsupportedOperation(ValueError):
     """The module does something for which DeepSHAP has no rule."""
 
 
-@dataclass
+@dataclass(repr=False, eq=False)
 class Call:
     """One operation on *live* tensors: those that depend on the input. All else is a constant.
 

@@ -1,0 +1,25 @@
+"""Draw the introduction's picture from the `full` MNIST set: ``python -m asgm.study.cover``."""
+
+import asgm
+from asgm import plots
+from asgm.study import setups, site, style
+
+
+def main() -> None:
+    """Write ``book/problem.png``."""
+    setup = setups.prepare("mnist", "full")
+    models = asgm.ModelSet(setup.trained.models, setup.background, cache=setup.cache)
+    X = setup.X_held[:8]
+    first, second = models.explain_each(X)[:2]
+    rows = {
+        "one model": first,
+        "another,\nas accurate": second,
+        f"mean of\n{len(models)} models": models.explain(X),
+        "asgm, for the\nwork of one": asgm.Rectifier(models, budget=1).fit(setup.X_fit).explain(X),
+    }
+    style.use()
+    plots.maps(rows, X, index=range(8), titles=[""] * 8).savefig(site.ROOT / "book" / "problem.png")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,30 @@
+"""Designs are balanced, repeat no cell, and are unbiased."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from asgm._sampling import Grid
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(st.integers(1, 30), st.integers(1, 30), st.floats(0.001, 1), st.integers(0, 99))
+def test_stratified_spends_its_budget_evenly(models, references, share, seed):
+    (design,) = Grid(models, references).draw(share * models, "stratified", seed)
+    assert len(set(design)) == len(design) == max(1, round(share * models * references))
+    assert np.ptp(np.bincount(design // references, minlength=models)) <= 1
+    assert np.ptp(np.bincount(design % references, minlength=references)) <= 1
+
+
+@pytest.mark.parametrize("cells", [2, 7, 17])
+def test_every_cell_is_equally_likely(cells):
+    designs = Grid(4, 6).stratified(cells, np.random.default_rng(0), inputs=20_000)
+    np.testing.assert_allclose(np.bincount(designs.ravel()) / 20_000, cells / 24, atol=0.015)
+
+
+def test_twins_share_references_between_models():
+    first, second = (d.reshape(9, 5, 2) for d in Grid(5, 8).twins(20, np.random.default_rng(0), 9))
+    assert (first // 8 == np.arange(5)[:, None]).all()
+    assert (first % 8 == first[:, :1]).all()
+    assert (first != second).mean() > 0.7

@@ -1,0 +1,28 @@
+"""Small sets of models that are alike but not equal."""
+
+import copy
+
+import numpy as np
+import torch
+from torch import nn
+
+from asgm._torch import seeded
+
+
+def networks(count, shape=(6,), outputs=3, noise=0.15, seed=0):
+    """One ReLU network with its weights disturbed `count` times."""
+    with seeded(seed):
+        size = int(np.prod(shape))
+        parent = nn.Sequential(nn.Flatten(), nn.Linear(size, 16), nn.ReLU(), nn.Linear(16, outputs))
+        children = [copy.deepcopy(parent) for _ in range(count)]
+        for weight in (w for child in children for w in child.parameters()):
+            weight.data += 3 * noise * weight.data.abs().mean() * torch.randn_like(weight)
+    return children
+
+
+def rows(count, shape=(6,), seed=0):
+    return np.random.default_rng(seed).normal(size=(count, *shape)).astype(np.float32)
+
+
+def error(a, b):
+    return np.mean((a.values - b.values) ** 2)
