@@ -209,7 +209,8 @@ def test_workers_share_the_cores():
     def inner(_):
         return torch.get_num_threads(), joblib.effective_n_jobs(-1)
 
-    allowed = int(os.environ.get("OMP_NUM_THREADS", max(1, joblib.cpu_count() // 2)))
+    half = max(1, joblib.cpu_count() // 2)
+    allowed = max(int(os.environ.get(f"{name}_NUM_THREADS", half)) for name in ("OMP", "MKL"))
     for threads, jobs in Workers(2).map(inner, None, [(), ()]):
         assert threads <= allowed and jobs == 1
 

@@ -1,0 +1,55 @@
+"""The stages of a long job, each timed on a little of its work so that it can be scaled up."""
+
+import tempfile
+import warnings
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from asgm import ModelSet, Rectifier
+from asgm._rectify import settings, training
+from asgm.study.benchmark.measure import timed
+from asgm.study.setups import Setup
+
+
+def per_input(explain: Callable[[Any], Any], X: Any, seconds: float) -> tuple[float, float]:
+    """Time `explain` on ever more of X, until they add `seconds` to its fixed cost, or X ends.
+
+    Returns:
+        The seconds for each input without the call's fixed cost, and with it. A long job's lies
+        between the two.
+    """
+    explain(X[:1])
+    fixed, count = timed(partial(explain, X[:1]))[1], 1
+    while True:
+        count = min(4 * count, len(X))
+        total = timed(partial(explain, X[:count]))[1]
+        if total - fixed >= seconds or count == len(X):
+            return (total - fixed if total > fixed else total) / (count - 1), total / count
+
+
+def training_seconds(
+    setup: Setup, inputs: int, steps: int, device: str, *, network: str, budget: int
+) -> float:
+    """Time `steps` of training, and scale them to a fit on `inputs` that does not stop early.
+
+    A step's cost does not depend on the labels, so these come from a few models and references.
+    """
+    few = setup.trained.models[: budget + 1]
+    models = ModelSet(few, setup.background[:2], device=device, progress=False)
+    rectifier = Rectifier(models, budget, sampling="models", network=network, steps=steps)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The network did not beat")
+        seconds = rectifier.fit(setup.X_fit[:128]).report_.train_seconds
+    planned = np.clip(settings.NETWORKS[network].epochs * inputs // training.BATCH, 200, 4000)
+    return float(seconds / steps * planned)
+
+
+def moved(rectifier: Rectifier, models: ModelSet) -> Rectifier:
+    """Return a fitted rectifier on another set of the same models, such as one with no cache."""
+    with tempfile.TemporaryDirectory() as folder:
+        rectifier.save(Path(folder) / "rectifier")
+        return Rectifier.load(Path(folder) / "rectifier", models)
