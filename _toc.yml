@@ -9,6 +9,7 @@ parts:
     chapters:
       - file: book/rerun
       - file: book/command-line
+      - file: book/scale
       - file: book/api
       - file: book/glossary
       - file: book/bibliography
