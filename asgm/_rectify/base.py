@@ -49,11 +49,13 @@ class Network(nn.Module):
         version: Raise it when the same data would train to other results.
         residual: Whether the output is added to the cheap explanation.
         epochs: The passes over the data that training makes by default.
+        batch: The inputs in a step; a quarter as many, but 8 at least, if they are very large.
     """
 
     version: ClassVar[int] = 1
     residual: ClassVar[bool] = False
     epochs: ClassVar[int] = 15
+    batch: ClassVar[int] = 32
     rate: ClassVar[float] = 3e-3
 
     def __init__(self, sizes: Sizes, unsigned: bool, dropout: float) -> None:
@@ -65,6 +67,12 @@ class Network(nn.Module):
     @classmethod
     def check(cls, layout: Layout) -> None:
         """Refuse rows that the network does not suit, before any is labelled."""
+
+    def schedule(self, rows: int, steps: int | None) -> tuple[int, int, float]:
+        """Return the steps, the batch size and the learning rate for training on so many rows."""
+        batch = self.batch if self.layout.size <= 4096 else max(8, self.batch // 4)
+        inputs = min(max(self.epochs * rows, 4000), 128_000)
+        return steps or inputs // batch, batch, self.rate
 
     def prepare(self, batch: Batch) -> None:
         """Learn what is not learnt by gradients."""

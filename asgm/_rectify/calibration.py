@@ -21,8 +21,10 @@ def factor(scores: Array, level: float) -> float:
     return float(scores[rank - 1]) if rank <= len(scores) else math.inf
 
 
-def crossed_coverage(error: Array, size: Array, varies: Array, level: float) -> float:
-    """Calibrate on half of the inputs and measure on the rest, both ways round."""
-    halves = [scores(error[i::2], size[i::2], varies[i::2]) for i in (0, 1)]
-    covered = sum(np.sum(a <= factor(b, level)) for a, b in (halves, halves[::-1]))
-    return float(covered / varies.sum()) if varies.any() else math.nan
+def coverage(error: Array, size: Array, varies: Array, level: float) -> float:
+    """Calibrate on half of the inputs, and measure on the rest.
+
+    One way round only: the two ways err in opposite directions, so their mean is always `level`.
+    """
+    first, second = (scores(error[i::2], size[i::2], varies[i::2]) for i in (0, 1))
+    return float(np.mean(second <= factor(first, level))) if len(second) else math.nan

@@ -69,8 +69,7 @@ class Corrector(nn.Module):
         """Train on all but the last `n_valid` rows, which decide when to stop."""
         device, scale, network = self.scale.x.device, self.scale, self.explanation
         rows, valid = torch.arange(len(mean)).split([len(mean) - n_valid, n_valid])
-        if steps is None:
-            steps = int(np.clip(network.epochs * len(rows) // training.BATCH, 200, 4000))
+        steps, *pace = network.schedule(len(rows), steps)
         wanted, variances = self._tensor(mean - evidence.cheap), self._tensor(variance)
         varies, shortfall = self._tensor(evidence.varies), self._tensor(evidence.shortfall)
         self._learn_scales(evidence, self._tensor(mean), wanted, variances)
@@ -97,7 +96,7 @@ class Corrector(nn.Module):
                 rows,
                 valid,
                 steps,
-                network.rate,
+                *pace,
             )
             with torch.no_grad():
                 errors = torch.cat(
@@ -105,12 +104,7 @@ class Corrector(nn.Module):
                 ).abs()
             typical = errors.sum(0) / varies.sum(0).clamp_min(1)
             scale.error = (typical + 0.02 * typical.mean()).clamp_min(1e-6 * unit)
-            import os
-
-            if not os.environ.get("NOU"):
-                training.train(
-                    self.uncertainty, uncertainty_loss, rows, valid, -(-steps // 3), network.rate
-                )
+            training.train(self.uncertainty, uncertainty_loss, rows, valid, -(-steps // 3), *pace)
 
     def predict(self, evidence: Evidence, learned: Array) -> tuple[Array, Array, Array]:
         """Return the correction, the variance and the error's size, each (n, features).

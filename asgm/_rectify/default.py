@@ -1,8 +1,6 @@
 """The default network, for images, sequences and tables."""
 
-import json
 import math
-import os
 
 import torch
 from torch import Tensor, nn
@@ -10,11 +8,8 @@ from torch.nn import functional
 
 from asgm._rectify.base import Batch, Network, Sizes
 
-H = dict(
-    width=256, ch=32, uch=16, blocks=2, dense=1, conv=1, gain=0.25, drop=0.0, table=4.0, ain=1.0
-)
-H.update(json.loads(os.environ.get("HP", "{}")))
-_DENSE_LIMIT = 8192  # Above this many features, a dense branch has too much to learn.
+# On larger images and sequences a dense branch has too much to learn, and gained nothing.
+_DENSE_LIMIT = 2048
 
 
 class Default(Network):
@@ -22,25 +17,26 @@ class Default(Network):
 
     An attribution is close to a slope times the input's distance from the references, so slopes
     are easier to learn than attributions. For each feature, p, q and r are the sum of a table
-    by class, a dense branch that sees the whole input, and a convolutional one.
+    by class, a convolutional branch, and a dense one that sees the whole input. The fixed factors
+    on the parts set how fast each learns.
     """
 
     residual = True
 
     def __init__(self, sizes: Sizes, unsigned: bool, dropout: float) -> None:
         super().__init__(sizes, unsigned, dropout)
-        features, grid = sizes.layout.size, sizes.layout.kind != "table"
+        features, table = sizes.layout.size, sizes.layout.kind == "table"
         self.by_class = nn.Parameter(torch.zeros(sizes.labels, 3 * self.outputs, features))
+        self.class_factor = 4.0 if features <= 4096 else 0.25
         self.dense = self.local = None
-        if (features <= _DENSE_LIMIT or not grid) and H["dense"]:
-            self.dense = _Dense(sizes, 2, H["width"] // self.outputs, dropout or H["drop"])
-        if grid and H["conv"]:
-            self.local = _Local(sizes, 3 * self.outputs, H["uch"] if unsigned else H["ch"], dropout)
-        self.table_rate = H["table"] if features <= _DENSE_LIMIT else 0.25
+        if table or features <= _DENSE_LIMIT:
+            self.dense = _Dense(sizes, 128 if unsigned else 256, dropout)
+        if not table:
+            self.local = _Local(sizes, 3 * self.outputs, 16 if unsigned else 32, dropout)
 
     def forward(self, batch: Batch) -> Tensor:
         a, x = batch.sampled.mean(1), batch.x
-        terms = self.by_class.index_select(0, batch.label) * self.table_rate
+        terms = self.by_class.index_select(0, batch.label) * self.class_factor
         if self.local is not None:
             slope = a * x / (x * x + 0.25)
             maps = torch.stack([x, a, slope, batch.spread], 1)
@@ -49,45 +45,48 @@ class Default(Network):
         if self.unsigned:
             a, x = batch.spread, x.abs()
         result = torch.addcmul(r, p, a[:, None]).addcmul(q, x[:, None])
-        if self.dense is not None:
-            q, r = self.dense(batch).unbind(1)
-            first = torch.addcmul(r, q, x)[:, None]
-            result = result + (functional.pad(first, (0, 0, 0, 1)) if self.unsigned else first)
-        return result
+        if self.dense is None:
+            return result
+        q, r = self.dense(batch).chunk(2, 1)
+        first_output = torch.addcmul(r, q, x)[:, None]
+        return result + functional.pad(first_output, (0, 0, 0, self.outputs - 1))
 
 
 class _Dense(nn.Module):
-    def __init__(self, sizes: Sizes, maps: int, width: int, dropout: float) -> None:
+    """One residual block, and for a table a linear path from its finer code. Gives q and r."""
+
+    def __init__(self, sizes: Sizes, width: int, dropout: float) -> None:
         super().__init__()
-        self.maps, features = maps, sizes.layout.size
+        features = sizes.layout.size
         self.first = nn.Linear(2 * features, width)
+        self.first_factor = min(1.0, 8 / math.sqrt(features))
         self.context = nn.Linear(sizes.context, width)
         self.label = nn.Embedding(sizes.labels, width)
         self.block = nn.Sequential(
             nn.GELU(), nn.Linear(width, width), nn.GELU(), nn.Linear(width, width)
         )
-        self.drop = nn.Dropout(dropout)
-        self.last = _zeroed(nn.Linear(width, maps * features))
-        self.code = nn.Linear(sizes.code, width) if sizes.code else None
-        self.direct = (
-            _zeroed(nn.Linear(sizes.code + features, maps * features)) if sizes.code else None
+        self.last = nn.Sequential(
+            nn.GELU(), nn.Dropout(dropout), _zeroed(nn.Linear(width, 2 * features))
         )
-        self.damp = min(1.0, 8 / math.sqrt(features))
+        self.coded = sizes.code > 0
+        if self.coded:
+            self.code = nn.Linear(sizes.code, width)
+            self.direct = _zeroed(nn.Linear(sizes.code + features, 2 * features))
 
     def forward(self, batch: Batch) -> Tensor:
         a = batch.sampled.mean(1)
-        hidden = self.first(torch.cat([batch.x, a * H["ain"]], 1)) * self.damp
+        hidden = self.first(torch.cat([batch.x, a], 1)) * self.first_factor
         hidden = hidden + self.context(batch.context) + 0.5 * self.label(batch.label)
-        if self.code is not None:
+        if self.coded:
             hidden = hidden + self.code(batch.code)
-        result = self.last(self.drop(functional.gelu(hidden + self.block(hidden)))) * H["gain"]
-        if self.direct is not None:
-            result = result + self.direct(torch.cat([batch.code, a], 1)) * H["gain"]
-        return result.unflatten(1, (self.maps, -1))
+        result = self.last(hidden + self.block(hidden))
+        if self.coded:
+            result = result + self.direct(torch.cat([batch.code, a], 1))
+        return result / 4
 
 
 class _Local(nn.Module):
-    """Residual convolutions, on an image at half its resolution, with a position map by class."""
+    """Residual convolutions, with a position map by class; 2 x 2 pixels become channels."""
 
     def __init__(self, sizes: Sizes, maps: int, width: int, dropout: float) -> None:
         super().__init__()
@@ -101,7 +100,7 @@ class _Local(nn.Module):
             nn.Sequential(
                 nn.SiLU(), nn.Dropout(dropout), nn.Conv2d(width, width, kernel, padding="same")
             )
-            for _ in range(H["blocks"])
+            for _ in range(2)
         )
         self.last = _zeroed(nn.Conv2d(width, maps * cells, 1))
 
@@ -118,7 +117,7 @@ class _Local(nn.Module):
         return functional.pixel_shuffle(result, 2) if rows > 1 else result
 
 
-def _zeroed(layer: nn.Linear | nn.Conv2d) -> nn.Module:
+def _zeroed(layer: nn.Module) -> nn.Module:
     for parameter in layer.parameters():
         nn.init.zeros_(parameter)
     return layer

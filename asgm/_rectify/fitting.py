@@ -14,7 +14,7 @@ from asgm._rectify.fitted import Fitted
 from asgm._rectify.inputs import Sampler
 from asgm._rectify.settings import LAYOUTS
 
-VERSION = 1  # Raise it when the same inputs would fit to other results.
+VERSION = 2  # Raise it when the same inputs would fit to other results.
 
 
 def fit(sampler: Sampler, rows: Rows, target: Array | None) -> Fitted:
@@ -76,7 +76,7 @@ def fit(sampler: Sampler, rows: Rows, target: Array | None) -> Fitted:
     findings = report.Report(
         helps=helps,
         **report.accuracy(before, after, standard, known.spread[known.held], len(models)),
-        coverage=calibration.crossed_coverage(after - standard, size, held.varies, 0.9),
+        coverage=calibration.coverage(after - standard, size, held.varies, 0.9),
         label_cost=known.cost,
         label_seconds=predicting + labelling + sampling,
         train_seconds=training,

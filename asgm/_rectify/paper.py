@@ -30,7 +30,7 @@ class Linear(Network):
 class ConvDeconv(Network):
     """Five convolutions and two transposed ones, from the input and its sampled explanations."""
 
-    epochs = 20
+    epochs, batch, rate = 8, 8, 2e-3
 
     @classmethod
     def check(cls, layout: Layout) -> None:
