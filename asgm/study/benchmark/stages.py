@@ -7,10 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from asgm import ModelSet, Rectifier
-from asgm._rectify import settings, training
 from asgm.study.benchmark.measure import timed
 from asgm.study.setups import Setup
 
@@ -44,7 +41,7 @@ def training_seconds(
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The network did not beat")
         seconds = rectifier.fit(setup.X_fit[:128]).report_.train_seconds
-    planned = np.clip(settings.NETWORKS[network].epochs * inputs // training.BATCH, 200, 4000)
+    planned, *_ = rectifier._fitted.corrector.explanation.schedule(inputs, None)
     return float(seconds / steps * planned)
 
 
