@@ -55,7 +55,8 @@ def main():
         scratch = Path(name).resolve()
         run(sys.executable, "-m", "build", "--wheel", "--outdir", scratch, ROOT, cwd=scratch)
         (wheel,) = scratch.glob("*.whl")
-        for source, address in {"wheel": wheel.as_uri(), "git": f"git+{ROOT.as_uri()}"}.items():
+        git = ROOT.as_uri().replace("file://", "git+file://localhost")  # older pips need a host
+        for source, address in {"wheel": wheel.as_uri(), "git": git}.items():
             check(address, scratch / source, flags)
             print(f"{source}: asgm demo ran")
 
