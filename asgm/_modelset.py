@@ -23,8 +23,8 @@ class ModelSet:
 
     Args:
         fitted: A list of PyTorch modules, scikit-learn estimators or Pipelines, XGBoost models and
-            functions from rows to predictions, in any mix. None is changed. Modules are copied, so
-            make a new set after training one further.
+            functions from rows to predictions, in any mix. None is changed. Modules and estimators
+            are copied, so make a new set after training one further, or changing a function.
         background: (references, \\*features), as an array, tensor or DataFrame. All of it is used.
         output: "raw" (a module's output, a margin, a regression value) or "probability". The
             default is the models' own unit if they share one, and otherwise probability.

@@ -20,6 +20,7 @@ from asgm._store import Arrays, Store
 from asgm._workers import Workers
 
 _BLOCK_ROWS = 300
+_FEW_CELLS = 4  # With so few for each model, a call's fixed cost counts, and blocks are larger.
 _BLOCK_VALUES = 2**21
 _locks: weakref.WeakKeyDictionary[Explainer, Any] = weakref.WeakKeyDictionary()
 
@@ -50,7 +51,7 @@ class Runner:
     def predict(self, rows: Rows, model: int) -> Array:
         """Return one model's (rows, outputs)."""
         explainer = self.explainers[model]
-        result = explainer.model.predict(rows, explainer.output)
+        result = explainer.predict(rows)
         if not np.isfinite(result).all():
             raise ValueError(
                 f"{explainer.model.name} predicts NaN or infinity. Check its weights and inputs."
@@ -85,7 +86,9 @@ class Runner:
                 result[name][block] = part
 
         missing = []
-        for block in _blocks(len(rows), min(self._block, _BLOCK_ROWS)):
+        each = designs[0].shape[1] / len(self.grid.members(designs[0]))
+        light = each <= min(_FEW_CELLS, self.grid.references / 2)
+        for block in _blocks(len(rows), min(self._block, _BLOCK_ROWS * (4 if light else 1))):
             own = [design if len(design) == 1 else design[block] for design in designs]
             job = (take(rows, block), target[block], *own)
             models = self.grid.members(own[0])

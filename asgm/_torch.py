@@ -1,4 +1,4 @@
-"""Scopes that change PyTorch's global state and put it back."""
+"""The process-wide state that PyTorch runs under: seeds, precision and memory."""
 
 import threading
 from collections.abc import Iterator
@@ -49,3 +49,11 @@ def full_precision(device: torch.device) -> Iterator[None]:
             if not scopes:
                 for kernel, precision in zip(kernels, before, strict=True):
                     kernel.fp32_precision = precision
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from handing each chunk's buffers back to the system, which can double the time.
+
+    It keeps twice the largest block that it has seen freed, counting blocks up to 32 MiB.
+    """
+    torch.empty(31 * 2**20, dtype=torch.uint8)

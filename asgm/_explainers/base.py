@@ -54,6 +54,10 @@ class Explainer(ABC):
         self.output = output
         self.fixed = model.copied
 
+    def predict(self, rows: Rows) -> Array:
+        """Return the model's (rows, outputs) in this unit."""
+        return self.model.predict(rows, self.output)
+
     @abstractmethod
     def attribute(self, rows: Rows, target: Array, references: Array) -> Array:
         """Return (rows, *features), the mean over the references of one-reference attributions.

@@ -48,6 +48,11 @@ def say(text: str) -> None:
     display(Markdown(text))
 
 
+def span(values: Any, spec: str) -> str:
+    """Write the range of some numbers as "1.5 to 3.0", or as one number if the ends look alike."""
+    return " to ".join(dict.fromkeys(format(end, spec) for end in (min(values), max(values))))
+
+
 def record(name: str, value: Any, *, rtol: float | None = None, atol: float | None = None) -> None:
     """Keep a result in the notebook, where `results.read` finds it.
 

@@ -84,13 +84,22 @@ class Graph:
 
     def forward(self, batch: Tensor) -> tuple[Tensor, dict[int, rules.Saved]]:
         """Return (batch, outputs), and what each step saved for `backward`."""
-        values, saved = {-1: batch[:, None]}, {}
+        saved: dict[int, rules.Saved] = {}
+        return self.predict(batch, saved), saved
+
+    def predict(self, batch: Tensor, saved: dict[int, rules.Saved] | None = None) -> Tensor:
+        """Return (batch, outputs), filling `saved` if it is given."""
+        values = {-1: batch[:, None]}
         for index, (rule, sources) in reversed(self._steps.items()):
-            values[index], saved[index] = rule.forward(*(values[source] for source in sources))
+            operands = [values[source] for source in sources]
+            if saved is None:
+                values[index] = rule.apply(*operands)
+            else:
+                values[index], saved[index] = rule.forward(*operands)
             for source in set(sources):
                 if self._last_use[source] == index:
                     del values[source]
-        return values[self._last][:, 0], saved
+        return values[self._last][:, 0]
 
     def backward(self, m: Tensor, x: dict[int, rules.Saved], r: dict[int, rules.Saved]) -> Tensor:
         """Turn (inputs, references, outputs) multipliers into (inputs, references, *features)."""

@@ -26,6 +26,8 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
                 row, b.T[..., None, None], None, (0, 0), (1, 1), (1, 1), 1
             )
             return product.permute(0, 2, 3, 1).reshape(*a.shape[:-1], -1)
+    if b.ndim == 2:  # As one product, whatever the strides of the leading dimensions.
+        return (a.reshape(-1, len(b)) @ b).reshape(*a.shape[:-1], -1)
     return a @ b
 
 

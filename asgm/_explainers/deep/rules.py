@@ -29,6 +29,10 @@ class Rule(ABC):
     def forward(self, *operands: Tensor) -> tuple[Tensor, Saved]:
         """Return the result, and what `backward` needs of this side of a pair."""
 
+    def apply(self, *operands: Tensor) -> Tensor:
+        """Return the result alone."""
+        return self.forward(*operands)[0]
+
     @abstractmethod
     def backward(self, m: Tensor, x: Saved, r: Saved) -> Sequence[Tensor]:
         """Turn the result's multipliers into each operand's, leaving `m` unchanged."""
@@ -141,8 +145,8 @@ class Convolution(Rule):
 class Rescale(Rule):
     """An elementwise function: the slope of the secant between the two points."""
 
-    def apply(self, operand: Tensor) -> Tensor:
-        return self.call(*self._aligned([operand])).to(operand.dtype)
+    def apply(self, *operands: Tensor) -> Tensor:
+        return self.call(*self._aligned(operands)).to(operands[0].dtype)
 
     def forward(self, *operands: Tensor) -> tuple[Tensor, Saved]:
         with torch.enable_grad():

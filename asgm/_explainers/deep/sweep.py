@@ -13,7 +13,7 @@ from asgm._explainers.deep.graph import Graph
 from asgm._explainers.deep.rules import Saved
 from asgm._explainers.deep.trace import UnsupportedOperation
 from asgm._explainers.module import ModuleModel
-from asgm._torch import full_precision
+from asgm._torch import full_precision, keep_freed_memory
 
 # In values: the most that one side's forward pass may save, and a chunk's widest tensor.
 _SAVED = {"cpu": 2**26, "cuda": 2**28}
@@ -40,10 +40,18 @@ class DeepExplainer(Explainer):
     def fingerprint(self) -> str:
         return "deep 1"
 
+    def predict(self, rows: Rows) -> Array:
+        with self._running():  # The graph's kernels and layouts are faster than the module's.
+            parts = self.model.tensor(rows).split(self._pairs)
+            return torch.cat([self._graph.predict(part) for part in parts]).cpu().numpy()
+
     def attribute(self, rows: Rows, target: Array, references: Array) -> Array:
         parts = np.array_split(references, -(-len(references) // self._batch))
-        total = sum(self._sweep(rows, target, part, None) for part in parts)
-        return np.reshape(total / len(references), rows.shape)
+        total = self._sweep(rows, target, parts[0], None)
+        for part in parts[1:]:
+            total += self._sweep(rows, target, part, None)
+        total /= len(references)
+        return total.reshape(rows.shape)
 
     def attribute_paired(self, rows: Rows, target: Array, references: Array) -> Array:
         used, pairing = np.unique(references, return_inverse=True)
@@ -58,6 +66,7 @@ class DeepExplainer(Explainer):
             yield
 
     def _trace(self) -> None:
+        keep_freed_memory()
         model, probe = self.model, take(self.background, slice(4))
         with self._running():
             batch = model.tensor(probe)
@@ -83,10 +92,8 @@ class DeepExplainer(Explainer):
     def _sweep(self, rows: Rows, target: Array, references: Array, pairing: Array | None) -> Array:
         """Sum over the references, or over those that each row of `pairing` picks among them."""
         with self._running():
-            inputs, refs = (
-                self.model.tensor(rows),
-                self.model.tensor(take(self.background, references)),
-            )
+            inputs = self.model.tensor(rows)
+            refs = self.model.tensor(take(self.background, references))
             columns = torch.tensor(target, dtype=torch.int64, device=inputs.device)
             picks = None if pairing is None else torch.tensor(pairing, device=inputs.device)
             k = len(refs) if picks is None else picks.shape[1]
@@ -94,9 +101,8 @@ class DeepExplainer(Explainer):
             n_rows = min(max(1, self._pairs // n_refs), self._batch)
             ref_outputs, ref_saved = self._graph.forward(refs)
             total, outputs = torch.zeros_like(inputs), []
-            for batch in _slices(
-                len(inputs), n_rows * max(1, min(self._pairs, self._batch) // n_rows)
-            ):
+            n_forward = n_rows * max(1, min(self._pairs, self._batch) // n_rows)
+            for batch in _slices(len(inputs), n_forward):
                 x, sums = inputs[batch], total[batch]
                 output, saved = self._graph.forward(x)
                 outputs.append(output)
@@ -108,7 +114,7 @@ class DeepExplainer(Explainer):
                         r_side = _each(ref_saved, lambda t, pick=pick: t[pick])
                         m = start[i, None].expand(-1, min(j.stop, k) - j.start, -1)
                         m = self._graph.backward(m, x_side, r_side)
-                        sums[i] += _contributions(m, x[i], refs[pick])
+                        _add_contributions(sums[i], m, x[i], refs[pick])
             at_refs = ref_outputs.T[columns]
             at_refs = at_refs if picks is None else at_refs.gather(1, picks)
             at_inputs = torch.cat(outputs).gather(1, columns[:, None])
@@ -118,7 +124,8 @@ class DeepExplainer(Explainer):
     def _check(self, total: Tensor, at_inputs: Tensor, at_refs: Tensor, unit: Tensor) -> None:
         gap = (total.sum(1) - (at_inputs - at_refs).sum(1)).abs()
         size = (at_inputs.abs() + at_refs.abs() + 0.1 * unit).sum(1)
-        if not (gap <= 1e-4 * size + 1e-6 * total.abs().sum(1)).all():
+        excess = gap - 1e-4 * size  # Large values that cancel may round by a little more.
+        if not ((excess <= 0).all() or (excess <= 1e-6 * total.abs().sum(1)).all()):
             raise ValueError(
                 f"DeepSHAP's values for {self.model.name} miss its predictions by up to "
                 f"{gap.max() / at_refs.shape[1]:.3g}: it overflows or loses precision on these "
@@ -126,10 +133,14 @@ class DeepExplainer(Explainer):
             )
 
 
-def _contributions(m: Tensor, inputs: Tensor, refs: Tensor) -> Tensor:
-    """Sum m * (input - reference) over the references, in the memory layout that m has."""
-    inputs = torch.empty_like(m[:, :1]).copy_(inputs[:, None])
-    return (inputs - refs).mul_(m).sum(1)
+def _add_contributions(sums: Tensor, m: Tensor, inputs: Tensor, refs: Tensor) -> None:
+    """Add up m * (input - reference) over the references."""
+    if m.shape[1] <= 4:  # PyTorch is slow to sum along a short axis.
+        for multipliers, reference in zip(m.unbind(1), refs.unbind(1), strict=True):
+            sums.addcmul_(multipliers, inputs - reference)
+    else:
+        inputs = torch.empty_like(m[:, :1]).copy_(inputs[:, None])  # In the layout that m has.
+        sums += (inputs - refs).mul_(m).sum(1)
 
 
 def _slices(length: int, step: int) -> list[slice]:
