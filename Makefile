@@ -26,6 +26,7 @@ chapter: venv
 # Replace the committed notebooks by runs on the real data sets. This takes hours.
 notebooks: venv
 	$(BOOK) refresh $(CHAPTER) -j $(JOBS) -p profile=full $(PARAMETERS)
+	$(BIN)/python -m asgm.study.scorecard
 
 # Replace the small runs that nbval compares with.
 references: venv

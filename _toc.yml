@@ -1,15 +1,23 @@
 format: jb-book
 root: book/intro
 parts:
+  - caption: Results
+    chapters:
+      - file: book/scorecard
   - caption: Chapters
     numbered: 1
     chapters:
       - glob: notebooks/*
+  - caption: Using asgm
+    chapters:
+      - file: book/guide
+      - file: book/command-line
+      - file: book/scale
   - caption: Reference
     chapters:
       - file: book/rerun
-      - file: book/command-line
-      - file: book/scale
+      - file: book/deepshap
       - file: book/api
+      - file: book/architecture
       - file: book/glossary
       - file: book/bibliography

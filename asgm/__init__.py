@@ -1,17 +1,32 @@
 """Stable SHAP explanations for a set of equally good models, at the cost of one."""
 
 import importlib as _importlib
-from types import ModuleType as _ModuleType
+import typing as _typing
 
-from asgm import metrics
-from asgm._explanation import Explanation
-from asgm._modelset import ModelSet
-from asgm._rectify.rectifier import Rectifier
+if _typing.TYPE_CHECKING:
+    from asgm import metrics
+    from asgm._explanation import Explanation
+    from asgm._modelset import ModelSet
+    from asgm._rectify.rectifier import Rectifier
 
 __all__ = ["Explanation", "ModelSet", "Rectifier", "metrics"]
 
+# Each name loads on first use, so that `asgm --help` need not wait for PyTorch.
+_CLASSES = {
+    "Explanation": "_explanation",
+    "ModelSet": "_modelset",
+    "Rectifier": "_rectify.rectifier",
+}
+_MODULES = ("methods", "metrics", "plots")
 
-def __getattr__(name: str) -> _ModuleType:
-    if name in ("methods", "plots"):  # They need extras, so they load on first use.
+
+def __getattr__(name: str) -> _typing.Any:
+    if name in _CLASSES:
+        return getattr(_importlib.import_module(f"asgm.{_CLASSES[name]}"), name)
+    if name in _MODULES:
         return _importlib.import_module(f"asgm.{name}")
     raise AttributeError(f"module 'asgm' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *__all__]

@@ -13,4 +13,6 @@ def test_the_example():
     exec(example, names)
     result, predicted = names["result"], names["models"].predict(names["X"][1600:])
     assert names["rectifier"].report_.gain > 5
-    np.testing.assert_allclose(result.values.sum(1) + result.base_values, predicted[:, 1], atol=1e-5)
+    np.testing.assert_allclose(
+        result.values.sum(1) + result.base_values, predicted[:, 1], atol=1e-5
+    )

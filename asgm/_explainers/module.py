@@ -128,10 +128,10 @@ def _snapshot(module: nn.Module, name: str) -> nn.Module:
 
 def _numbers(rows: Rows, name: str) -> Array:
     if isinstance(rows, pd.DataFrame):
-        wrong = [c for c, dtype in rows.dtypes.items() if not pd.api.types.is_numeric_dtype(dtype)]
+        wrong = [c for _, c in rows.items() if not pd.api.types.is_numeric_dtype(c)]
         if not wrong:
             return np.ascontiguousarray(rows.to_numpy(np.float64, na_value=np.nan))
-        found = f"column {wrong[0]!r} is {rows.dtypes[wrong[0]]}"
+        found = f"column {wrong[0].name!r} is {wrong[0].dtype}"
     elif rows.dtype.kind in "biuf":
         return np.ascontiguousarray(rows)
     else:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, fields
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -69,7 +68,8 @@ class Corrector(nn.Module):
         """Train on all but the last `n_valid` rows, which decide when to stop."""
         device, scale, network = self.scale.x.device, self.scale, self.explanation
         rows, valid = torch.arange(len(mean)).split([len(mean) - n_valid, n_valid])
-        steps, *pace = network.schedule(len(rows), steps)
+        steps, batch_size, rate = network.schedule(len(rows), steps)
+        pace = batch_size, rate
         wanted, variances = self._tensor(mean - evidence.cheap), self._tensor(variance)
         varies, shortfall = self._tensor(evidence.varies), self._tensor(evidence.shortfall)
         self._learn_scales(evidence, self._tensor(mean), wanted, variances)

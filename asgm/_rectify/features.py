@@ -98,7 +98,7 @@ def varies(rows: Rows, background: Rows) -> Array:
         return (a == b) | ((a != a) & (b != b))
 
     inputs, references = (
-        part.to_numpy(object, na_value=None)
+        np.where(part.isna(), np.nan, part.to_numpy(object))
         if isinstance(part, pd.DataFrame)
         else part.reshape(len(part), -1)
         for part in (rows, background)

@@ -33,13 +33,13 @@ class Dataset:
 
     name: str
     classes: tuple[str, ...]
+    fingerprint: str = field(repr=False)
     X_train: Any = field(repr=False)
     y_train: Array = field(repr=False)
     X_valid: Any = field(repr=False)
     y_valid: Array = field(repr=False)
     X_test: Any = field(repr=False)
     y_test: Array = field(repr=False)
-    fingerprint: str = field(repr=False)
 
     def background(self, count: int, seed: int) -> Any:
         """Draw references from the training part."""
@@ -73,13 +73,13 @@ def load(name: str, *, sample: bool = False) -> Dataset:
         X, y, folds = _credit(sample)
     else:
         X, y, folds = _images(name, sample)
-    parts = []
+    parts: list[Any] = []
     for chosen in (folds >= 3, folds == 2, folds < 2):
         rows: Any = take(X, np.flatnonzero(chosen))
         if name != "credit":
             rows = np.divide(rows, 1 if name == "proteins" else 255, dtype=np.float32)
         parts += [rows, y[chosen]]
-    return Dataset(name, tuple(CLASSES[name].split()), *parts, fingerprint=digest(X, y, folds))
+    return Dataset(name, tuple(CLASSES[name].split()), digest(X, y, folds), *parts)
 
 
 def published_images(name: str, part: str) -> tuple[Array, Array]:
@@ -97,7 +97,7 @@ def published_images(name: str, part: str) -> tuple[Array, Array]:
 
 def draw_sample(name: str) -> dict[str, Array]:
     """Return the first images of each published part: what the bundled samples hold."""
-    sample = {}
+    sample: dict[str, Array] = {}
     for part, size in SAMPLE_SIZES.items():
         images, labels = published_images(name, part)
         sample |= {f"{part}_images": images[:size], f"{part}_labels": labels[:size]}

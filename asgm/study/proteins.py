@@ -17,7 +17,8 @@ def parse(fasta: str) -> tuple[list[str], Array, Array]:
     A repeated sequence is kept once, and one with conflicting labels is left out. Entries that
     share the prefix of their name are near-copies from related species, so they share a fold.
     """
-    labels, prefixes = defaultdict(set), {}
+    labels = defaultdict(set)
+    prefixes: dict[str, str] = {}
     for entry in fasta.split(">")[1:]:
         header, *lines = entry.splitlines()
         identifier, label = header.split()

@@ -56,8 +56,8 @@ def train(recipe: Recipe, X: Any, y: Array, *, seed: int, device: str = "cpu") -
     rng = np.random.default_rng(seed)
     rows = rng.permutation(len(X))[: round(recipe.share * len(X))]
     if recipe.architecture not in NETWORKS:
-        inputs = take(X, rows)
-        flat = inputs.reshape(len(rows), -1) if isinstance(inputs, np.ndarray) else inputs
+        own = take(X, rows)
+        flat = own.reshape(len(rows), -1) if isinstance(own, np.ndarray) else own
         return _trees(recipe, seed).fit(flat, y[rows])
     network = build(recipe, X.shape[1:], int(y.max()) + 1, seed).to(device)
     layout = torch.channels_last if X.ndim == 4 else torch.contiguous_format

@@ -35,9 +35,8 @@ def convolution_transpose(
     shape: Sequence[int], weight: Tensor, bias: Any, *settings: Any
 ) -> Callable[[Tensor], Tensor]:
     """Return the transpose of `aten.convolution` on inputs of `shape`, for any batch size."""
-    stride, padding, dilation, _, _, groups = (
-        list(s) * 2 if isinstance(s, list) and len(s) == 1 else s for s in settings
-    )
+    stride, padding, dilation = ((list(setting) * 2)[:2] for setting in settings[:3])
+    groups = settings[5]
     _, channels, height, width = shape
     margin = [d * (k - 1) - p for k, p, d in zip(weight.shape[2:], padding, dilation, strict=True)]
     if [*stride, *dilation, groups] != [1] * 5 or min(margin) < 0 or not weight.is_cpu:

@@ -219,6 +219,5 @@ def _copy(live: Live, old: Tensor, new: Tensor, _: Any = False) -> Any:
 
 @_rewrites("slice_scatter")
 def _slice_scatter(live: Live, x: Tensor, part: Tensor, dim: int = 0, *bounds: Any) -> Any:
-    start, end, step = (*bounds, *(None, None, 1)[len(bounds) :])
-    index = torch.arange(x.shape[dim], device=x.device)[start:end:step]
+    index = aten.slice(torch.arange(x.shape[dim], device=x.device), 0, *bounds)
     return x.movedim(dim, 0).index_put((index,), part.movedim(dim, 0)).movedim(0, dim).contiguous()

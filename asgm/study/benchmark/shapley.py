@@ -80,7 +80,7 @@ def shapley(device: str = "cpu", quick: bool = False) -> pd.DataFrame:
                 "relative error": np.linalg.norm(deep - exact) / np.linalg.norm(exact),
                 "top 3 agree": metrics.sign_agreement(deep, exact, k=3).mean(),
             }
-    return pd.DataFrame(rows).T.unstack().reindex(list(_MODELS))
+    return pd.DataFrame(rows).T
 
 
 def trained(device: str = "cpu", quick: bool = False) -> pd.DataFrame:
