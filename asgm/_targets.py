@@ -23,6 +23,8 @@ def columns(target: Any, rows: int, classes: tuple[Any, ...] | None, outputs: in
         return np.array([known[label] for label in np.broadcast_to(given, rows)], np.int64)
     except KeyError as error:
         choices = ", ".join(map(repr, classes)) if classes else f"0 to {outputs - 1}"
+        if outputs == 1:
+            choices = "0 alone: they have one output (for a logit, that of the second class)"
         raise ValueError(
             f"target {error.args[0]!r} is not among the models' outputs. Choose from {choices}."
         ) from None

@@ -114,6 +114,14 @@ OTHERS = {
         ROW,
         lambda: after_dense(lambda h: (200 * h).softmax(1) + F.normalize(h).log_softmax(1)),
     ),
+    "masks": (
+        ROW,
+        lambda: after_dense(
+            lambda h: h.masked_fill(
+                (h < 0) & ~(h < -9) & (h > 0).any(1, True) | (h == 0).all(1, True), -torch.inf
+            ).softmax(1)
+        ),
+    ),
     "sharp attention": (ROW, lambda: Custom(attend, nn.Linear(8, 24))),
     "transformer": (
         SEQUENCE,
@@ -230,6 +238,24 @@ def test_softmax_of_two_is_a_sigmoid_of_their_difference():
     assert relative(a.values, b.values) < 1e-5
 
 
+@pytest.mark.parametrize(
+    "norm", [lambda: nn.LayerNorm(8), lambda: nn.RMSNorm(8), lambda: Custom(F.normalize)]
+)
+def test_a_blank_reference_before_a_norm_stays_near_the_exact_values(norm):
+    module, X, background = build(ROW, lambda: chain(norm()))
+    background[0] = 0
+    deep, exact = (
+        asgm.ModelSet([module], background, method=m).explain(X) for m in ("deep", "exact")
+    )
+    assert relative(deep.values, exact.values) < 0.4
+
+
+def test_mixing_rows_is_caught_when_the_background_does_not_show_it():
+    models = asgm.ModelSet([Custom(lambda x: x - x.mean(0))], np.ones((1, 3)))
+    with pytest.raises(ValueError, match="mixes the rows"):
+        models.explain(np.eye(3))
+
+
 def test_close_points_take_the_derivative():
     module = Custom(lambda x: (x[:, 0] - x[:, 1] + 1).tanh())
     values = asgm.ModelSet([module], np.zeros((1, 2))).explain([[1.0, 1.0], [1.0, 1 + 2e-7]]).values
@@ -254,8 +280,11 @@ def test_each_row_can_have_its_own_references():
         (lambda x: x.gather(1, x.max(1, keepdim=True)[1]), "aten.gather"),
         (lambda x: x.abs() ** x, "aten.pow"),
         (lambda x: x if x.sum() > 0 else -x, "reads a value"),
-        (lambda x: x - x.mean(0), "mix the rows"),
-        (lambda x: x + torch.tensor(x.tolist()).sin(), "permutation"),
+        (lambda x: x - x.mean(0), "mixes the rows"),
+        (lambda x: x + torch.tensor(x.tolist()).sin(), "tolist"),
+        (lambda x: x if x.numpy().max() < 9 else -x, "numpy"),
+        (lambda x: x * ((x > 8) + (x > 9)), "aten.add"),
+        (lambda x: x * torch.nan, "predicts NaN"),
         (lambda x: F.dropout(x), "other outputs on each call"),
         (lambda x: (x, x), "returns a tuple"),
     ],

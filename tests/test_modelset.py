@@ -157,3 +157,33 @@ print({"shap", "xgboost", "captum", "sklearn", "matplotlib", "IPython", "numba"}
 """
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert run.stdout.strip() == "set()"
+
+
+def test_a_function_that_gives_probabilities_sets_the_unit():
+    def shares(rows):
+        return torch.tensor(rows[:, :3]).softmax(1)
+
+    assert asgm.ModelSet([*networks(1), shares], BACKGROUND).output == "probability"
+    assert asgm.ModelSet([*networks(1), lambda rows: rows[:, :3]], BACKGROUND).output == "raw"
+
+
+def test_columns_are_matched_by_name_even_with_an_array_as_background():
+    from sklearn.linear_model import LinearRegression
+
+    frame = pd.DataFrame(X, columns=list("abcdef"))
+    models = asgm.ModelSet([LinearRegression().fit(frame, X @ np.arange(6))], BACKGROUND)
+    backwards = frame[frame.columns[::-1]]
+    expected = np.arange(6) * (X - BACKGROUND.mean(0))
+    np.testing.assert_allclose(models.explain(backwards).values, expected, atol=1e-3)
+    scores = [
+        asgm.metrics.max_sensitivity(models.explain, f, draws=300) for f in (frame, backwards)
+    ]
+    np.testing.assert_allclose(*scores, rtol=0.25)
+
+
+def test_an_embedding_takes_whole_numbers_only():
+    module = nn.Sequential(nn.Embedding(3, 1), nn.Flatten())
+    models = asgm.ModelSet([module], pd.DataFrame({"a": [0, 1]}), method="exact")
+    assert models.predict([[2]]) == module[0].weight[2].item()
+    with pytest.raises(ValueError, match="integer codes"):
+        models.explain([[1.9]])

@@ -243,3 +243,26 @@ def test_bad_input_is_named(models, call, message):
 def test_an_impossible_level_is_refused(rectifier, level, message):
     with pytest.raises(ValueError, match=message):
         rectifier.explain(NEW).interval(level)
+
+
+def test_two_logits_are_not_mirrored_for_being_zero_on_the_background():
+    layers = [torch.nn.Sequential(n[1], n[3]) for n in networks(4, outputs=2)]
+    for layer in (layer for pair in layers for layer in pair):
+        layer.bias = None
+    models = asgm.ModelSet(layers, np.zeros((1, 6)))
+    rectifier = asgm.Rectifier(models, 2, steps=30).fit(FIT[:100])
+    with pytest.warns(UserWarning, match="unlike those"):
+        total = rectifier.explain(NEW, target=0).values.sum(1)
+    np.testing.assert_allclose(total, models.predict(NEW)[:, 0], atol=1e-5)
+
+
+def test_a_level_is_the_same_as_an_integer_and_as_a_float():
+    whole, mixed = (pd.DataFrame({"c": pd.Categorical(v)}) for v in ([1, 2, 1], [1, 2, 4.5]))
+    codes = features.learn_codes(whole, features.Layout.of(whole))
+    assert features.encode(mixed, codes)[1].tolist() == [[1, 0], [0, 1], [0, 0]]
+
+
+def test_a_label_budget_that_would_save_nothing_gives_exact_labels(models):
+    known = labels.label(models._runner, FIT[:20], np.zeros(20, int), 4, seed=0)
+    assert known.cost == 1
+    np.testing.assert_array_equal(known.mean, models.explain(FIT[:20], target=0).values)

@@ -100,3 +100,15 @@ def test_saving_loses_nothing(saved, tmp_path, monkeypatch):
         rectifier.save(folder)
     assert list(tmp_path.iterdir()) == [folder]
     assert json.loads((folder / "rectifier.json").read_text())["format"] == 1
+
+
+@pytest.mark.parametrize(("offset", "background"), [(1e5, BACKGROUND), (0, np.zeros((1, 6)))])
+def test_other_slopes_are_refused_where_the_background_hides_them(tmp_path, offset, background):
+    def models(sign):
+        return asgm.ModelSet(
+            [lambda x, w=w: offset + sign * w * x[:, 0] for w in (1, 2)], background
+        )
+
+    asgm.Rectifier(models(1), sampling="models", steps=20).fit(X).save(tmp_path / "r")
+    with pytest.raises(ValueError, match="model 0"):
+        asgm.Rectifier.load(tmp_path / "r", models(-1))

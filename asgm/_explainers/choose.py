@@ -64,6 +64,8 @@ def prepare(
             f"{classifiers[0].name} is a classifier, but {regressors[0].name} is a regressor. "
             "Put them in separate sets."
         )
+    if schema.feature_names is None:
+        schema.fitted_names = next((model.names for model in estimators if model.names), None)
     classes = _common_classes(models)
     unit = _common_unit(models, output)
     if classifiers:
@@ -134,6 +136,10 @@ def _common_classes(models: list[Model]) -> tuple[Any, ...] | None:
 
 def _common_unit(models: list[Model], output: Unit | None) -> Unit:
     own = {model.units[0] for model in models if not isinstance(model, FunctionModel)}
+    if output is None and any(
+        isinstance(m, FunctionModel) and m.gives_probabilities() for m in models
+    ):
+        own.add("probability")
     unit: Unit = output or ("probability" if "probability" in own else "raw")
     for model in models:
         if unit not in model.units:

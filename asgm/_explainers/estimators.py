@@ -39,19 +39,19 @@ class EstimatorModel(Model):
                     "Pass a function that returns the scores to explain."
                 )
             self.classes = tuple(np.asarray(estimator.classes_).tolist())
-        self._names = _feature_names(estimator)
+        self.names = _feature_names(estimator)
         self.columns = self._find_columns()
 
     def _find_columns(self) -> Array:
-        if self._names is not None and isinstance(self.background, pd.DataFrame):
+        if self.names is not None and isinstance(self.background, pd.DataFrame):
             position = {str(name): i for i, name in enumerate(self.background.columns)}
-            for name in self._names:
+            for name in self.names:
                 if name not in position:
                     raise ValueError(
                         f"{self.name} was fitted with the column {name!r}, which the background "
-                        f"lacks.{suggest(name, set(position) - set(self._names))} Add or rename it."
+                        f"lacks.{suggest(name, set(position) - set(self.names))} Add or rename it."
                     )
-            return np.array([position[name] for name in self._names])
+            return np.array([position[name] for name in self.names])
         size = int(np.prod(self.background.shape[1:]))
         if is_booster(self.estimator):
             expected = self.estimator.num_features()
@@ -68,11 +68,11 @@ class EstimatorModel(Model):
         """Return (rows, columns) as the estimator was fitted: flat, and in its own order."""
         if not isinstance(rows, pd.DataFrame):
             flat = rows.reshape(len(rows), -1)
-            return flat if self._names is None else pd.DataFrame(flat, columns=self._names)
-        if self._names == rows.columns.tolist():
+            return flat if self.names is None else pd.DataFrame(flat, columns=self.names)
+        if self.names == rows.columns.tolist():
             return rows
-        if self._names is not None:
-            return rows.iloc[:, self.columns].set_axis(self._names, axis=1)
+        if self.names is not None:
+            return rows.iloc[:, self.columns].set_axis(self.names, axis=1)
         positional = is_booster(self.estimator) or hasattr(self.estimator, "n_features_in_")
         return to_numbers(rows) if positional and is_numeric(rows) else rows
 

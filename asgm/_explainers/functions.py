@@ -14,8 +14,9 @@ from asgm._explainers.identity import identify
 class FunctionModel(Model):
     """A function from rows, laid out as the background is, to (rows,) or (rows, outputs).
 
-    It has no unit of its own: its output is taken as it is, in the unit that the set uses. One
-    column is the second class's probability, or its margin beside binary classifiers.
+    Its output is taken as it is, in the unit that the set uses. If it `gives_probabilities`, that
+    is the set's default. One column is the second class's probability, or its margin beside
+    binary classifiers.
     """
 
     units = ("raw", "probability")
@@ -35,6 +36,11 @@ class FunctionModel(Model):
                 "probability. Return probabilities, or use output='raw'."
             )
         return widen(values, output) if output == "probability" or self.two_columns else values
+
+    def gives_probabilities(self) -> bool:
+        """Whether, like ``predict_proba``, it gives several shares that sum to one."""
+        values = call(self.name, self.function, self.background.copy())
+        return values.shape[1] > 1 and values.min() >= 0 and np.allclose(values.sum(axis=1), 1)
 
     def fingerprint(self) -> str | None:
         predictions = call(self.name, self.function, self.background.copy())

@@ -3,7 +3,6 @@
 import copy
 import itertools
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -52,6 +51,8 @@ class ModuleModel(Model):
                 f"{self.name} cannot take NaN or infinite values, and feature {column!r} has one "
                 f"({values[row][tuple(place)]}). Fill or remove them first."
             )
+        if self.dtype == torch.int64 and (values.astype(float) % 1).any():
+            raise ValueError(f"{self.name} takes integer codes, and these inputs have fractions.")
         return tensor.reshape(len(rows), *self._shape)
 
     def forward(self, tensor: Tensor, output: Unit) -> Tensor:
@@ -86,7 +87,7 @@ class ModuleModel(Model):
         """Try the background's own shape, then flat rows, one channel, and integer codes."""
         shape = self._probe.shape[1:]
         layouts = [(shape, self.dtype), ((-1,), self.dtype), ((1, *shape), self.dtype)]
-        if _numbers(self._probe, self.name).dtype.kind in "iu":
+        if not (_numbers(self._probe, self.name).astype(float) % 1).any():
             layouts.append((shape, torch.int64))
         errors = []
         for self._shape, self.dtype in layouts:
@@ -121,8 +122,9 @@ def _snapshot(module: nn.Module, name: str) -> nn.Module:
         ) from error
     for parameter in snapshot.parameters():
         parameter.grad = None
-        with suppress(RuntimeError, ValueError):  # A lazy module's weights do not exist yet.
-            parameter.requires_grad_(False)
+        if nn.parameter.is_lazy(parameter):
+            raise ValueError(f"{name} has lazy layers with no weights yet. Train it first.")
+        parameter.requires_grad_(False)
     return snapshot.eval()
 
 

@@ -21,7 +21,10 @@ class Schema:
         background: (references, *features), an array or a DataFrame.
         shape: The shape of one row.
         feature_names: The columns' names as text, or None for an array.
+        fitted_names: For an array, the columns that its models were fitted on, if they know them.
     """
+
+    fitted_names: list[str] | None = None
 
     def __init__(self, background: Any) -> None:
         rows = _read(background, "background")
@@ -50,6 +53,9 @@ class Schema:
         rows = _read(X, "X")
         if rows.ndim and len(rows) == 0:
             raise ValueError("X has no rows. Pass at least one.")
+        if isinstance(rows, pd.DataFrame) and self.fitted_names:
+            flat = np.reshape(self.background, (len(self.background), -1))
+            rows = _match_columns(rows, pd.DataFrame(flat, columns=self.fitted_names))
         if isinstance(self.background, pd.DataFrame):
             if not isinstance(rows, pd.DataFrame):
                 self._check_shape(rows)

@@ -122,4 +122,7 @@ def _numbers(column: pd.Series) -> Array | None:
 
 
 def _text(column: pd.Series) -> pd.Series:
-    return column.astype(object).map(str).where(column.notna(), "")
+    def name(level: Any) -> str:  # One float among a column's integers makes floats of them all.
+        return str(int(level) if isinstance(level, float) and level.is_integer() else level)
+
+    return column.astype(object).map(name).where(column.notna(), "")

@@ -40,7 +40,7 @@ def label(runner: Runner, rows: Rows, target: Array, budget: float | None, seed:
             "For so few, ModelSet.explain costs no more."
         )
     standard, cells = grid.whole(range(grid.models)), grid.cells(budget)
-    cheap = cells < standard.size
+    cheap = cells + max(cells, 2 * grid.models) < standard.size  # With the variance's cells.
     n_held = int(np.clip(count * (0.04 if cheap else 0.1), min(count // 4, 50), 300))
     # The split is the same for every seed, so that fits can share their cached labels.
     held, learn = np.split(np.random.default_rng(0).permutation(count), [n_held])

@@ -129,6 +129,7 @@ class Rectifier:
 
         With the default network and a SHAP method, an input's values sum to the set's mean
         prediction less the base value, and a feature that equals every reference gets zero.
+        If `report_.helps` is false, the values and base values are those of `sample`.
 
         Args:
             X: (inputs, \\*features).
@@ -168,7 +169,7 @@ class Rectifier:
         sets = _named(sampler.models, sampler.source)
         content |= {"settings": asdict(sampler.settings)}
         content |= {"sets": {name: saving.identity(each) for name, each in sets.items()}}
-        arrays |= {f"predictions.{name}": each._at_references for name, each in sets.items()}
+        arrays |= {f"predictions.{name}": saving.predictions(each) for name, each in sets.items()}
         saving.write(folder, content, arrays | {"design": sampler.design})
 
     @classmethod
@@ -198,13 +199,15 @@ class Rectifier:
 
     def _as_fitted(self, columns: Array) -> Array:
         """Of two classes whose outputs mirror each other, one's explanation serves for both."""
-        outputs, seen = self._sampler.models._at_references, self._fitted.seen
-        if self._sampler.additive and outputs.shape[1] == 2 and len(seen) == 1:
-            if np.allclose(
-                outputs.sum(axis=1), self._sampler.models.output == "probability", atol=1e-6
-            ):
-                return np.full_like(columns, seen[0])
-        return columns
+        models, seen = self._sampler.models, self._fitted.seen
+        if not (self._sampler.additive and models._set.n_outputs == 2 and len(seen) == 1):
+            return columns
+        first, second = models._at_references.T
+        if models.output == "probability":
+            mirrored = np.allclose(first + second, 1)
+        else:  # One margin, given as two columns.
+            mirrored = bool(first.any()) and np.array_equal(first, -second)
+        return np.full_like(columns, seen[0]) if mirrored else columns
 
     def _apply(
         self, rows: Rows, columns: Array, predicted: Array | None, learned: Array
@@ -223,7 +226,9 @@ class Rectifier:
             if exact and not fitted.report.helps:
                 variance = evidence.spread * (len(sampler.models) / max(1, len(sampler.models) - 1))
             values = evidence.cheap + correction if fitted.report.helps else evidence.cheap
-            parts = values, variance, size * evidence.varies
+            if sampler.settings.kind.residual:  # It is exact for a feature that does not vary.
+                size *= evidence.varies
+            parts = values, variance, size
             results = results or [np.empty((len(rows), p.shape[1]), p.dtype) for p in parts]
             for result, part in zip(results, parts, strict=True):
                 result[block] = part

@@ -1,7 +1,7 @@
 """A rectifier on disk, and the check that it is loaded with the models it was fitted to.
 
 Format 1 is a folder of two files. ``arrays.safetensors`` holds the weights, the design, the
-calibration scores and the models' predictions on the background. ``rectifier.json`` holds
+calibration scores and the models' `predictions`. ``rectifier.json`` holds
 ``format``, the ``content`` (settings, layout, column codes, report), and a ``sha256`` of the
 content, as JSON with sorted keys, followed by the other file.
 """
@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 import safetensors.numpy
 
-from asgm._explainers.base import Array
+from asgm._explainers.base import Array, take
 from asgm._explainers.module import ModuleModel
 from asgm._files import atomic_folder
 from asgm._modelset import ModelSet
@@ -98,18 +98,40 @@ def _values(*parts: Any) -> str:
     return state.hexdigest()
 
 
-def check(models: ModelSet, saved: dict[str, Any], predictions: Array) -> None:
-    """Refuse a set that differs from the one described by `identity` and its predictions."""
+def predictions(models: ModelSet) -> Array:
+    """Return (models, rows, outputs), on the background and on rows near it.
+
+    The latter tell models apart where the background cannot, as when it is one row of zeros. They
+    are left out for models that refuse them, such as those that read floats as categories.
+    """
+    background = models._schema.background
+    at_references = models._at_references.reshape(len(models), len(background), -1)
+    near: Any = take(background, slice(4)).copy()
+    steps = (1 + np.arange(np.prod(near.shape[1:])) % 7).reshape(near.shape[1:]) / 8
+    if isinstance(near, pd.DataFrame):
+        floats = np.array([dtype.kind == "f" for dtype in near.dtypes])
+        near[near.columns[floats]] += steps[floats]
+    elif near.dtype.kind == "f":
+        near += steps
+    try:
+        return np.hstack([at_references, models.predict_each(near)])
+    except ValueError:
+        return at_references
+
+
+def check(models: ModelSet, saved: dict[str, Any], predicted: Array) -> None:
+    """Refuse a set that differs from the one described by `identity` and `predictions`."""
     fix = "Load it with the same models, in the same order, and the same background, or fit again."
     now = identity(models)
     for what, value in saved.items():
         if what != "weights" and now[what] != value:
             detail = "" if what == "background" else f" ({now[what]}, not {value})"
             raise ValueError(f"The rectifier was saved with another {what}{detail}. {fix}")
-    current = models._at_references
-    alike = current.shape == predictions.shape
-    gaps = np.abs(current - predictions).reshape(len(models), -1).max(1) if alike else None
+    current = predictions(models)
     for i, explainer in enumerate(models._set.explainers):
-        moved = gaps is None or gaps[i] > 1e-4 * np.abs(predictions).max()
-        if moved or now["weights"][i] != saved["weights"][i]:
+        allowed = 1e-4 * np.ptp(predicted[i]) + 2e-6 * np.abs(predicted[i]).max()
+        same = (
+            current.shape == predicted.shape and np.abs(current[i] - predicted[i]).max() <= allowed
+        )
+        if not same or now["weights"][i] != saved["weights"][i]:
             raise ValueError(f"{explainer.model.name} is not the one that was saved with. {fix}")

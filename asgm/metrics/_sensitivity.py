@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from asgm.metrics._checks import Array, batch, check_count, check_size, unwrap
 
@@ -48,7 +49,8 @@ def max_sensitivity(
         options["target"] = np.tile(np.broadcast_to(classes, len(x)), 1 + draws)
     noise = np.random.default_rng(seed).uniform(-radius, radius, (len(x), draws, *x.shape[1:]))
     rows = np.concatenate([x, *(x + noise.swapaxes(0, 1))], dtype=x.dtype)
-    values = batch(explain(rows, **options), "explain's result").astype(np.float64)
+    named = pd.DataFrame(rows, columns=inputs.columns) if isinstance(inputs, pd.DataFrame) else rows
+    values = batch(explain(named, **options), "explain's result").astype(np.float64)
     if len(values) != len(rows):
         raise ValueError(
             f"explain returned {len(values)} explanations for {len(rows)} rows. Return one per row."

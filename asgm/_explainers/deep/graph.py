@@ -6,22 +6,24 @@ import torch
 from torch import Tensor
 
 from asgm._explainers.deep import rules
-from asgm._explainers.deep.trace import Call, UnsupportedOperation, trace
+from asgm._explainers.deep.errors import UnsupportedOperation
+from asgm._explainers.deep.trace import Call, trace
 
 _NAMES: dict[type[rules.Rule], str] = {
     rules.Reshape: "view _unsafe_view _reshape_alias squeeze unsqueeze clone alias detach",
     rules.Permute: "t transpose permute",
     rules.Add: "add sub rsub",
     rules.Product: "mul mm bmm",
+    rules.Quotient: "div",
     rules.Relu: "relu",
     rules.Softmax: "_softmax _safe_softmax logsumexp",
     rules.MaxPool: """max_pool2d_with_indices max_pool3d_with_indices adaptive_max_pool2d
         adaptive_max_pool3d""",
     rules.Rescale: """abs acos asin asinh atan atanh ceil celu clamp clamp_max clamp_min cos cosh
-        elu erf erfc exp exp2 expm1 floor ge gelu gt hardshrink hardsigmoid hardswish hardtanh le
-        leaky_relu log log10 log1p log2 logit lt maximum minimum mish nan_to_num pow _prelu_kernel
-        reciprocal round rsqrt sigmoid sign silu sin sinh softplus softshrink sqrt tan tanh
-        threshold""",
+        elu erf erfc exp exp2 expm1 eq floor ge gelu gt hardshrink hardsigmoid hardswish hardtanh
+        le leaky_relu log log10 log1p log2 logit lt maximum minimum mish nan_to_num ne pow
+        _prelu_kernel reciprocal round rsqrt sigmoid sign silu sin sinh softplus softshrink sqrt
+        tan tanh threshold""",
     rules.Linear: """_adaptive_avg_pool2d _adaptive_avg_pool3d avg_pool2d avg_pool3d cat col2im
         constant_pad_nd convolution cumsum diagonal expand flip gather im2col index index_add
         index_put index_select masked_fill mean neg pixel_shuffle pixel_unshuffle reflection_pad1d
@@ -43,6 +45,8 @@ def _rule_for(call: Call) -> rules.Rule:
             kind = None
         elif first is call.args[0] and first.ndim == 4 and not call.args[6]:
             kind = rules.Convolution
+    elif kind is rules.Add and not result.is_floating_point():
+        kind = None
     elif kind is rules.Rescale and len(call.inputs) > 1:
         kind = None
     elif kind is rules.Linear and not all(t.is_floating_point() for t in call.inputs):
@@ -63,6 +67,7 @@ class Graph:
 
     Attributes:
         widest: The size of the largest tensor, for one example.
+        version: That of the newest rule in use.
     """
 
     def __init__(self, function: Callable[[Tensor], Tensor], example: Tensor) -> None:
@@ -80,6 +85,7 @@ class Graph:
             self._steps[index] = rule, sources
             for source in sources:
                 self._last_use.setdefault(source, index)
+        self.version = max(rule.version for rule, _ in self._steps.values())
         self.widest = max(example.numel(), *(r.shape.numel() for r, _ in self._steps.values()))
 
     def forward(self, batch: Tensor) -> tuple[Tensor, dict[int, rules.Saved]]:

@@ -1,7 +1,8 @@
 """Operations written in terms of those that have a rule.
 
-Each takes `live`, which tells whether a value depends on the input, and then the ATen operation's
-own arguments. It returns NotImplemented to leave the operation as it is.
+Each takes `live` and then the ATen operation's own arguments, and returns NotImplemented to leave
+the operation as it is. `live(value)` is false for a constant; for a value that depends on the
+input, it is the call that made it, if any did.
 """
 
 import math
@@ -11,7 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-Live = Callable[[Any], bool]
+from asgm._explainers.deep.errors import UnsupportedOperation
+
+Live = Callable[[Any], Any]
 REWRITES: dict[str, Callable[..., Any]] = {}
 aten = torch.ops.aten
 
@@ -32,8 +35,8 @@ def _dims(x: Tensor, dim: int | Sequence[int] | None) -> list[int]:
 def _standardise(x: Tensor, dims: list[int], eps: float) -> tuple[Tensor, Tensor, Tensor]:
     mean = x.mean(dims, keepdim=True)
     centred = x - mean
-    scale = ((centred * centred).mean(dims, keepdim=True) + eps).rsqrt()
-    return centred * scale, mean, scale
+    deviation = ((centred * centred).mean(dims, keepdim=True) + eps).sqrt()
+    return centred / deviation, mean, deviation.reciprocal()
 
 
 def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None, trailing: int = 0) -> Tensor:
@@ -135,7 +138,55 @@ def _addcmul(live: Live, c: Tensor, a: Tensor, b: Tensor, value: Any = 1) -> Any
 
 @_rewrites("div")
 def _div(live: Live, a: Any, b: Any, rounding_mode: str | None = None) -> Any:
-    return NotImplemented if rounding_mode else a * (b.reciprocal() if live(b) else 1 / b)
+    if rounding_mode:
+        raise UnsupportedOperation("uses aten.div with rounding, which DeepSHAP has no rule for")
+    if _made_by(live, b, "expand") and _normalises(live, a, live(b).inputs[0]):
+        return (a / live(b).inputs[0]).expand(torch.broadcast_shapes(a.shape, b.shape))
+    if _normalises(live, a, b):
+        return NotImplemented
+    return a * (b.reciprocal() if live(b) else 1 / b)
+
+
+@_rewrites("mul")
+def _mul(live: Live, a: Any, b: Any) -> Any:
+    for value, factor in [(a, b), (b, a)]:
+        if _made_by(live, factor, "rsqrt") and _normalises(live, value, factor):
+            return value / live(factor).inputs[0].sqrt()
+    return NotImplemented
+
+
+def _made_by(live: Live, value: Any, name: str) -> bool:
+    return getattr(live(value), "name", None) == name
+
+
+def _normalises(live: Live, a: Any, b: Any) -> bool:
+    """Whether b, which depends on the input as a does, is shared by several of a's elements."""
+    return bool(live(a) and live(b) and b.numel() < a.numel())
+
+
+@_rewrites("logical_not", "bitwise_not")
+def _not(live: Live, x: Tensor) -> Any:
+    return x.float() == 0 if x.dtype == torch.bool else NotImplemented
+
+
+@_rewrites("logical_and", "bitwise_and")
+def _and(live: Live, a: Tensor, b: Tensor) -> Any:
+    return a.float() * b.float() != 0 if a.dtype == b.dtype == torch.bool else NotImplemented
+
+
+@_rewrites("logical_or", "bitwise_or")
+def _or(live: Live, a: Tensor, b: Tensor) -> Any:
+    return ~(~a & ~b) if a.dtype == b.dtype == torch.bool else NotImplemented
+
+
+@_rewrites("any")
+def _any(live: Live, x: Tensor, dim: Any = None, keepdim: bool = False) -> Any:
+    return x.float().abs().sum(_dims(x, dim), keepdim) != 0
+
+
+@_rewrites("all")
+def _all(live: Live, x: Tensor, *args: Any) -> Any:
+    return ~_any(live, x.float() == 0, *args)
 
 
 @_rewrites("maximum")
@@ -153,6 +204,8 @@ def _where(live: Live, condition: Tensor, a: Any, b: Any) -> Any:
     if not live(condition):
         return NotImplemented
     gate = condition.to(torch.result_type(a, b))
+    # A mask's infinity would make NaN here, and 1e4 masks as well. Results are checked later.
+    a, b = (v if live(v) else torch.as_tensor(v).nan_to_num(math.nan, 1e4, -1e4) for v in (a, b))
     return gate * a + (1 - gate) * b
 
 

@@ -20,6 +20,15 @@ _TINY = 1e-30
 
 
 class Rule(ABC):
+    """The rule for one call.
+
+    Attributes:
+        version: To change a rule's results, set this above every rule's. Only the models that use
+            it lose their cached results.
+    """
+
+    version = 1
+
     def __init__(self, call: Call) -> None:
         self.call = call
         self.shapes = [tensor.shape for tensor in call.inputs]
@@ -127,6 +136,24 @@ class Product(Rule):
         return [self._summed(side(), i) for i, side in enumerate(live)]
 
 
+class Quotient(Rule):
+    """y = a / b in a normalisation: dy = (da - mean(y) * db) / mean(b), which is exact.
+
+    As a product with 1 / b, one blank reference with b near zero would swamp all the others.
+    """
+
+    version = 2
+
+    def forward(self, *operands: Tensor) -> tuple[Tensor, Saved]:
+        a, b = self._aligned(operands)
+        y = a / b
+        return y, (y, b)
+
+    def backward(self, m: Tensor, x: Saved, r: Saved) -> Sequence[Tensor]:
+        scaled = m * (2 / (x[1] + r[1]))
+        return [self._summed(scaled, 0), self._summed((x[0] + r[0]).mul_(scaled), 1) / -2]
+
+
 class Convolution(Rule):
     """A 2-d convolution with constant weights, which is linear, in the fastest layout."""
 
@@ -158,12 +185,12 @@ class Rescale(Rule):
         return y, (x, y, slope / 2, rounding)
 
     def backward(self, m: Tensor, x: Saved, r: Saved) -> Sequence[Tensor]:
-        # Between close points the secant is rounding noise. So start from the mean derivative, and
-        # correct it only by what it leaves unexplained beyond rounding.
-        run, slope, rounding = x[0] - r[0], x[2] + r[2], x[3] + r[3]
-        rest = (x[1] - r[1]).addcmul_(slope, run, value=-1)
-        rest -= rest.clamp(-rounding, rounding)
-        return [self._summed(rest.div_(run).nan_to_num_(0, 0, 0).add_(slope).mul_(m), 0)]
+        # Between close points the secant is rounding noise, so take the mean derivative wherever
+        # that explains the rise to within rounding.
+        run, rise, slope = x[0] - r[0], x[1] - r[1], x[2] + r[2]
+        close = torch.addcmul(rise, slope, run, value=-1).abs_() <= x[3] + r[3]
+        secant = rise.div_(run).nan_to_num_(0, 0, 0)
+        return [self._summed(torch.where(close, slope, secant).mul_(m), 0)]
 
 
 class Relu(Rescale):
@@ -228,11 +255,13 @@ class Softmax(Rule):
         self._dims = [d % rank - rank for d in ([dims] if isinstance(dims, int) else dims)]
 
     def forward(self, *operands: Tensor) -> tuple[Tensor, Saved]:
-        (z,) = operands
+        z = operands[0].clamp_min(-1 / _TINY)  # Masks are -inf.
         top = z.amax(self._dims, keepdim=True)
         log_sum = (z - top).logsumexp(self._dims, keepdim=True)
-        log_p = (z - top - log_sum).nan_to_num(-1 / _TINY, neginf=-1 / _TINY)  # Masked out.
+        log_p = z - top - log_sum
         p = log_p.exp()
+        if self.call.name == "_safe_softmax":  # It gives zeros where everything is masked.
+            p *= top > -1 / _TINY
         y = (top + log_sum).reshape(-1, *self.shape) if self.call.name == "logsumexp" else p
         return y, (p, log_p)
 

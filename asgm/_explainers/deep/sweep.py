@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from asgm._explainers.base import Array, Explainer, Rows, Unit, take
+from asgm._explainers.deep.errors import UnsupportedOperation
 from asgm._explainers.deep.graph import Graph
 from asgm._explainers.deep.rules import Saved
-from asgm._explainers.deep.trace import UnsupportedOperation
 from asgm._explainers.module import ModuleModel
 from asgm._torch import full_precision, keep_freed_memory
 
@@ -38,7 +38,7 @@ class DeepExplainer(Explainer):
         self._trace()
 
     def fingerprint(self) -> str:
-        return "deep 1"
+        return f"deep {self._graph.version}"
 
     def predict(self, rows: Rows) -> Array:
         with self._running():  # The graph's kernels and layouts are faster than the module's.
@@ -73,17 +73,13 @@ class DeepExplainer(Explainer):
             try:
                 self._graph = Graph(lambda x: model.forward(x, self.output), batch[:1])
                 outputs, saved = self._graph.forward(batch)
-                expected = model.forward(batch, self.output)
-                if (outputs - expected).abs().max() > 1e-3 * expected.abs().max() + 1e-6:
-                    raise UnsupportedOperation(
-                        "gives a batch other outputs than its inputs get one by one (it may mix "
-                        "the rows of a batch, or compute outside PyTorch)"
-                    )
-            except (UnsupportedOperation, RuntimeError) as error:
-                cause = error if isinstance(error, ValueError) else f"cannot be traced ({error})"
+            except (ValueError, RuntimeError) as error:
+                named = isinstance(error, UnsupportedOperation)
                 raise UnsupportedOperation(
-                    f"{model.name} {cause}. Change that, or use method='permutation'."
+                    f"{model.name} {error if named else f'cannot be traced ({error})'}. "
+                    "Change that, or use method='permutation'."
                 ) from error
+            self._compare(batch, outputs)
         size = self._graph.widest + sum(t[0].numel() for step in saved.values() for t in step)
         kind = "cpu" if model.device.type == "cpu" else "cuda"
         self._batch = max(1, _SAVED[kind] // size)
@@ -117,9 +113,34 @@ class DeepExplainer(Explainer):
                         _add_contributions(sums[i], m, x[i], refs[pick])
             at_refs = ref_outputs.T[columns]
             at_refs = at_refs if picks is None else at_refs.gather(1, picks)
-            at_inputs = torch.cat(outputs).gather(1, columns[:, None])
+            predicted = torch.cat(outputs)
+            # Every input where that adds little to the cost, and otherwise a few.
+            some = slice(None, None, 1 if k >= 32 else -(-len(inputs) // 3))
+            self._compare(
+                *(
+                    torch.cat([a[some], b[:1]])
+                    for a, b in [(inputs, refs), (predicted, ref_outputs)]
+                )
+            )
+            at_inputs = predicted.gather(1, columns[:, None])
             self._check(total.flatten(1), at_inputs, at_refs, ref_outputs.abs().max())
             return total.cpu().numpy()
+
+    def _compare(self, batch: Tensor, outputs: Tensor) -> None:
+        """Hold the graph's outputs to those of the module itself."""
+        parts = batch.split(max(2, _CHUNK["cpu"] // self._graph.widest))
+        expected = torch.cat([self.model.forward(part, self.output) for part in parts])
+        if not expected.isfinite().all():
+            raise ValueError(
+                f"{self.model.name} predicts NaN or infinity. Check its weights and inputs."
+            )
+        allowed = 1e-3 * (expected.max() - expected.min()) + 2e-5 * expected.abs().max()
+        if not (outputs - expected).abs().max() <= allowed:
+            raise UnsupportedOperation(
+                f"{self.model.name} gives other outputs than its traced operations do. If it mixes "
+                "the rows of a batch, change that: no method can explain it. Otherwise (a NaN in "
+                "an unused branch, say), use method='permutation'."
+            )
 
     def _check(self, total: Tensor, at_inputs: Tensor, at_refs: Tensor, unit: Tensor) -> None:
         gap = (total.sum(1) - (at_inputs - at_refs).sum(1)).abs()

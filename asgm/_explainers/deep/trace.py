@@ -6,8 +6,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
+from asgm._explainers.deep.errors import UnsupportedOperation
 from asgm._explainers.deep.rewrites import REWRITES
 from asgm._explainers.watching import Watcher, unfused
 
@@ -16,10 +18,6 @@ _SHAPE_ONLY = {"zeros_like", "ones_like", "empty_like", "full_like"}
 _SHAPE_ONLY |= {"new_zeros", "new_ones", "new_empty", "new_full", "new_empty_strided"}
 # Marks operations, such as matmul, that PyTorch itself writes in terms of others.
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
-
-
-class UnsupportedOperation(ValueError):
-    """The module does something for which DeepSHAP has no rule."""
 
 
 @dataclass(repr=False, eq=False)
@@ -61,6 +59,11 @@ class _Tracer(Watcher):
         self.calls: list[Call] = []
         self.source = {id(example): -1}  # The calls keep their tensors alive, so ids stay unique.
 
+    def live(self, value: Any) -> Call | bool:
+        """Return the call that made a value; True for the input, and False for a constant."""
+        index = self.source.get(id(value))
+        return index is not None and (index < 0 or self.calls[index])
+
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         name = op.overloadpacket.__name__
@@ -72,7 +75,7 @@ class _Tracer(Watcher):
             if torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _COMPOSITE):
                 result = op._op_dk(_COMPOSITE, *args, **kwargs)
             if result is NotImplemented and name in REWRITES:
-                result = REWRITES[name](lambda value: id(value) in self.source, *args, **kwargs)
+                result = REWRITES[name](self.live, *args, **kwargs)
         if result is not NotImplemented:
             return result
         result = op(*args, **kwargs)
@@ -89,6 +92,27 @@ class _Tracer(Watcher):
         return result
 
 
+class _Escapes(TorchFunctionMode):
+    """Refuses the ways of reading a tensor that the tracer would not see."""
+
+    def __init__(self, tracer: _Tracer) -> None:
+        super().__init__()
+        self.tracer = tracer
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = getattr(func, "__name__", "")
+        if name in ("numpy", "tolist", "__array__") and self.tracer.live(_unwrapped(args[0])):
+            raise UnsupportedOperation(f"reads a value of its input into Python (.{name}())")
+        return func(*args, **(kwargs or {}))
+
+
+def _unwrapped(tensor: Tensor) -> Tensor:
+    if not torch._is_functional_tensor(tensor):
+        return tensor
+    torch._sync(tensor)
+    return torch._from_functional_tensor(tensor)
+
+
 def trace(function: Callable[[Tensor], Tensor], example: Tensor) -> tuple[list[Call], int]:
     """Return the calls in order, and the index of the one that gives the result."""
     with unfused():
@@ -98,12 +122,11 @@ def trace(function: Callable[[Tensor], Tensor], example: Tensor) -> tuple[list[C
             wrapped = torch._to_functional_tensor(example)
             torch._enable_functionalization(reapply_views=True)
             try:
-                result = function(wrapped)
+                with _Escapes(tracer):
+                    result = function(wrapped)
             finally:
                 torch._disable_functionalization()
-            if torch._is_functional_tensor(result):
-                torch._sync(result)
-                result = torch._from_functional_tensor(result)
+            result = _unwrapped(result)
     if id(result) not in tracer.source:
         raise UnsupportedOperation("has no tensor operations from its input to its output")
     return tracer.calls, tracer.source[id(result)]
