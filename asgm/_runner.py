@@ -13,6 +13,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from asgm import _moments
+from asgm._balance import distances
 from asgm._digest import digest
 from asgm._explainers.base import Array, Explainer, Rows, take
 from asgm._sampling import Grid
@@ -33,10 +34,11 @@ class Runner:
     ) -> None:
         self.explainers = explainers
         self.store = store
-        self.grid = Grid(len(explainers), len(explainers[0].background))
+        background = explainers[0].background
+        self.grid = Grid(len(explainers), len(background), distances(background))
         self._workers = Workers(n_jobs)
         self._silent = None if progress is None else not progress
-        self._block = max(1, _BLOCK_VALUES // math.prod(explainers[0].background.shape[1:]))
+        self._block = max(1, _BLOCK_VALUES // math.prod(background.shape[1:]))
 
     def key(self, models: Any, *parts: Any) -> str | None:
         """The cache key of something computed from these models; None if it cannot be kept."""

@@ -11,17 +11,23 @@ from typing import Any
 
 import numpy as np
 
+from asgm._balance import balanced
 from asgm._explainers.base import Array
 
 SAMPLINGS = ("stratified", "models")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Grid:
-    """The grid's size, and the designs that can be drawn on it."""
+    """The grid's size, and the designs that can be drawn on it.
+
+    Attributes:
+        apart: The distances between the references, if the shared design is to be balanced by them.
+    """
 
     models: int
     references: int
+    apart: Array | None = None
 
     def whole(self, models: Any) -> Array:
         """Every reference, for the given models."""
@@ -67,8 +73,10 @@ class Grid:
         step = np.arange(cells)
         diagonal = step // math.lcm(self.models, self.references)
         models = _shuffles(self.models, inputs, rng)[:, (step + diagonal) % self.models]
-        references = _shuffles(self.references, inputs, rng)[:, step % self.references]
-        return np.sort(models * self.references + references)
+        references = _shuffles(self.references, inputs, rng)
+        if inputs == 1 and self.apart is not None and min(cells, self.references) > self.models:
+            references = balanced(references[0], self.apart, self.models, cells)[None]
+        return np.sort(models * self.references + references[:, step % self.references])
 
     def twins(self, cells: int, rng: np.random.Generator, inputs: int) -> tuple[Array, Array]:
         """Two designs, each on a few references that all models share; about `cells` together.

@@ -10,7 +10,7 @@ LAYERS = [
     "_explanation",
     "metrics",
     "_explainers",
-    "methods",
+    "methods _balance",
     "_sampling _store _moments _workers _targets",
     "_runner",
     "_modelset",

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from asgm._balance import distances
 from asgm._sampling import Grid
 
 
@@ -21,6 +22,21 @@ def test_stratified_spends_its_budget_evenly(models, references, share, seed):
 def test_every_cell_is_equally_likely(cells):
     designs = Grid(4, 6).stratified(cells, np.random.default_rng(0), inputs=20_000)
     np.testing.assert_allclose(np.bincount(designs.ravel()) / 20_000, cells / 24, atol=0.015)
+
+
+def test_each_model_gets_a_low_and_a_high_reference():
+    grid = Grid(4, 8, distances(np.arange(8.0)[:, None]))
+    for seed in range(10):
+        references = grid.draw(1, "stratified", seed).reshape(4, 2) % 8
+        assert (references[:, 0] < 4).all() and (references[:, 1] >= 4).all()
+
+
+@pytest.mark.parametrize("cells", [5, 7, 10])
+def test_balancing_leaves_every_cell_equally_likely(cells):
+    rng = np.random.default_rng(0)
+    grid = Grid(3, 7, distances(rng.normal(size=(7, 2))))
+    designs = np.hstack([grid.stratified(cells, rng) for _ in range(4000)])
+    np.testing.assert_allclose(np.bincount(designs[0]) / 4000, cells / 21, atol=0.03)
 
 
 def test_twins_share_references_between_models():
