@@ -1,4 +1,4 @@
-"""Draw the introduction's picture from the `full` MNIST set: ``python -m asgm.study.cover``."""
+"""Draw the introduction's picture from MNIST's Rashomon set: ``python -m asgm.study.cover``."""
 
 import asgm
 from asgm import plots
@@ -7,13 +7,14 @@ from asgm.study import setups, site, style
 
 def main() -> None:
     """Write ``book/problem.png``."""
-    setup = setups.prepare("mnist", "full")
+    setup = setups.prepare("mnist", "full", kind="rashomon")
     models = asgm.ModelSet(setup.trained.models, setup.background, cache=setup.cache)
     X = setup.X_held[:8]
-    first, second = models.explain_each(X)[:2]
+    mlp, cnn, forest = models.explain_each(X)[:3]
     rows = {
-        "one model": first,
-        "another,\nas accurate": second,
+        "an MLP": mlp,
+        "a CNN": cnn,
+        "a forest": forest,
         f"mean of\n{len(models)} models": models.explain(X),
         "asgm, for the\nwork of one": asgm.Rectifier(models, budget=1).fit(setup.X_fit).explain(X),
     }
