@@ -16,7 +16,7 @@ from asgm._explainers.base import Array
 from asgm._torch import full_precision
 from asgm.study.benchmark import measure
 
-TOLERANCE = 1e-3  # The peers' float32 secants are this side of it; a wrong rule is far beyond.
+TOLERANCE = 1e-3  # Near-ties in a max-pool are this side of it; a wrong rule is far beyond.
 _INPUTS = {"MLP": 300, "CIFAR CNN": 48, "DeepTFactor": 6}
 Explain = Callable[[Array], Array]
 
