@@ -64,7 +64,7 @@ class Report:
         return "\n".join(f"{name:<24}{text}" for name, text in self._lines())
 
     def _repr_html_(self) -> str:
-        cell = '<{0} style="text-align: left">{1}</{0}>'.format
+        cell = '<{0} style="text-align: left; padding-right: 1em">{1}</{0}>'.format
         rows = (cell("th", name) + cell("td", html.escape(text)) for name, text in self._lines())
         return "<table>" + "".join(f"<tr>{row}</tr>" for row in rows) + "</table>"
 

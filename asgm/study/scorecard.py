@@ -18,7 +18,8 @@ means that the 95% interval excludes no change. "Size" means that our effect is 
 
 The paper leaves its background, unit, widths and more unstated, and our models are smaller than
 its own. So a failed check says that the result did not carry over to our set-up, which each
-chapter describes. What goes beyond the paper is in [](../notebooks/09_beyond_the_paper.ipynb).
+chapter describes. What goes beyond the paper is in
+[chapter 9](../notebooks/09_beyond_the_paper.ipynb).
 
 | Where | The paper, and our checks | Ours | Verdict |
 |---|---|---|---|
