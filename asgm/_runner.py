@@ -10,7 +10,7 @@ from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from asgm import _moments
 from asgm._balance import distances

@@ -16,8 +16,8 @@ def test_the_peers_agree_with_us():
 
 def test_a_disagreement_ends_the_run(monkeypatch):
     # Mirroring the values keeps the sum, so only the peers can see it.
-    contributions = sweep._contributions
-    monkeypatch.setattr(sweep, "_contributions", lambda *job: contributions(*job).flip(-1))
+    attribute = sweep.DeepExplainer.attribute
+    monkeypatch.setattr(sweep.DeepExplainer, "attribute", lambda *job: attribute(*job)[..., ::-1])
     with pytest.raises(SystemExit, match="MLP, shap differs from asgm"):
         main(["peers", "--quick"])
 

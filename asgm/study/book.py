@@ -45,6 +45,8 @@ def execute(source: Path, settings: Settings, folder: Path = RUNS) -> NotebookNo
     draft, output = notebooks.read(source), folder / source.name
     parameters.check_names(settings, notebooks.defaults(draft))
     folder.mkdir(parents=True, exist_ok=True)
+    os.environ["JUPYTER_PREFER_ENV_PATH"] = "1"
+    os.environ["PYTHONWARNINGS"] = "ignore:IProgress not found"  # from importing shap and pooch
     run = papermill.execute_notebook(
         source,
         output,
@@ -166,8 +168,6 @@ def main() -> None:
         try:
             sources = [find(name) for name in args.chapters] or committed
             jobs = max(1, min(args.j, len(sources)))
-            os.environ["JUPYTER_PREFER_ENV_PATH"] = "1"
-            os.environ["PYTHONWARNINGS"] = "ignore:IProgress not found"  # from importing shap
             if jobs > 1 or args.command == "references":
                 threads = 1 if args.command == "references" else joblib.cpu_count() // jobs
                 for library in ("OMP", "MKL", "OPENBLAS"):
