@@ -15,7 +15,7 @@ from tqdm import tqdm
 from asgm import _moments
 from asgm._balance import distances
 from asgm._digest import digest
-from asgm._explainers.base import Array, Explainer, Rows, take
+from asgm._explainers.base import Array, Explainer, Rows, blocks, take
 from asgm._sampling import Grid
 from asgm._store import Arrays, Store
 from asgm._workers import Workers
@@ -71,7 +71,7 @@ class Runner:
 
             return self.store.fetch(self.key(models, "predictions", block), compute)["mean"]
 
-        return np.concatenate([mean(take(rows, s)) for s in _blocks(len(rows), self._block)])
+        return np.concatenate([mean(take(rows, s)) for s in blocks(len(rows), self._block)])
 
     def run(self, rows: Rows, target: Array, *designs: Array) -> tuple[Array, Array]:
         """Return the cells' mean, and the models' spread about it, each (rows, features).
@@ -90,7 +90,7 @@ class Runner:
         missing = []
         each = designs[0].shape[1] / len(self.grid.members(designs[0]))
         light = each <= min(_FEW_CELLS, self.grid.references / 2)
-        for block in _blocks(len(rows), min(self._block, _BLOCK_ROWS * (4 if light else 1))):
+        for block in blocks(len(rows), min(self._block, _BLOCK_ROWS * (4 if light else 1))):
             own = [design if len(design) == 1 else design[block] for design in designs]
             job = (take(rows, block), target[block], *own)
             models = self.grid.members(own[0])
@@ -152,7 +152,3 @@ def _compute(explainers: Any, models: Array, *job: Any) -> _moments.Moments:
             return _moments.compute(explainers, model, *job)
 
     return reduce(_moments.Moments.absorb, map(one, models[:, None]))
-
-
-def _blocks(length: int, size: int) -> list[slice]:
-    return [slice(start, start + size) for start in range(0, length, size)]

@@ -84,3 +84,8 @@ class Explainer(ABC):
 def take(rows: Rows, index: Array | slice) -> Rows:
     """Select rows by position."""
     return rows.iloc[index] if isinstance(rows, pd.DataFrame) else rows[index]
+
+
+def blocks(length: int, size: int) -> list[slice]:
+    """Cut `length` positions into slices of `size`; the last may be shorter."""
+    return [slice(start, start + size) for start in range(0, length, size)]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from asgm._explainers.base import Array, Explainer, Model, Rows, Unit, take
+from asgm._explainers.base import Array, Explainer, Model, Rows, Unit, blocks, take
 from asgm._explainers.identity import identify
 from asgm._explainers.module import ModuleModel
 from asgm._torch import full_precision
@@ -41,7 +41,7 @@ class CallableExplainer(Explainer):
     def attribute(self, rows: Rows, target: Array, references: Array) -> Array:
         chosen = take(self.background, references)
         size = max(1, BATCH_VALUES // int(np.prod(rows.shape[1:])))
-        parts = [slice(start, start + size) for start in range(0, len(rows), size)]
+        parts = blocks(len(rows), size)
         return np.concatenate([self._call(take(rows, s), target[s], chosen) for s in parts])
 
     def attribute_paired(self, rows: Rows, target: Array, references: Array) -> Array:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from asgm._explainers.base import Array
+from asgm._explainers.base import Array, blocks
 from asgm._rectify import training
 from asgm._rectify.base import Batch, Network, Sizes
 from asgm._torch import full_precision, seeded
@@ -114,10 +114,10 @@ class Corrector(nn.Module):
         parts = []
         step = max(1, 2**17 // evidence.x.shape[1])
         with torch.no_grad(), full_precision(self.scale.x.device):
-            for start in range(0, len(learned), step):
-                part = evidence[start : start + step]
+            for block in blocks(len(learned), step):
+                part = evidence[block]
                 batch, varies = self._batch(part), self._tensor(part.varies)
-                gate = self._tensor(learned[start : start + step, None])
+                gate = self._tensor(learned[block, None])
                 shortfall = self._tensor(part.shortfall)
                 correction = self._correction(self.explanation, batch, varies, shortfall, gate)
                 deviation, size = self._sizes(self.uncertainty, batch)

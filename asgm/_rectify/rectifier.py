@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from asgm._explainers.base import Array, Rows, take
+from asgm._explainers.base import Array, Rows, blocks, take
 from asgm._explanation import Explanation
 from asgm._modelset import ModelSet, check_seed
 from asgm._rectify import calibration, fitting, saving
@@ -216,8 +216,7 @@ class Rectifier:
         fitted, sampler = self._fitted, self._sampler
         exact = sampler.source is sampler.models and sampler.design.size == sampler.standard.size
         results: list[Array] = []
-        for start in range(0, len(rows), _BLOCK_ROWS):
-            block = slice(start, start + _BLOCK_ROWS)
+        for block in blocks(len(rows), _BLOCK_ROWS):
             own = None if predicted is None else predicted[block]
             evidence = sampler.gather(
                 take(rows, block), columns[block], own, fitted.codes, fitted.seen

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from asgm._explainers.base import Array, Explainer, Rows, Unit, take
+from asgm._explainers.base import Array, Explainer, Rows, Unit, blocks, take
 from asgm._explainers.deep.errors import UnsupportedOperation
 from asgm._explainers.deep.graph import Graph
 from asgm._explainers.deep.rules import Saved
@@ -98,14 +98,14 @@ class DeepExplainer(Explainer):
             ref_outputs, ref_saved = self._graph.forward(refs)
             total, outputs = torch.zeros_like(inputs), []
             n_forward = n_rows * max(1, min(self._pairs, self._batch) // n_rows)
-            for batch in _slices(len(inputs), n_forward):
+            for batch in blocks(len(inputs), n_forward):
                 x, sums = inputs[batch], total[batch]
                 output, saved = self._graph.forward(x)
                 outputs.append(output)
                 start = torch.zeros_like(output).scatter_(1, columns[batch, None], 1)
-                for i in _slices(len(x), n_rows):
+                for i in blocks(len(x), n_rows):
                     x_side = _each(saved, lambda t, i=i: t[i, None])
-                    for j in _slices(k, n_refs):
+                    for j in blocks(k, n_refs):
                         pick = (None, j) if picks is None else picks[batch][i, j]
                         r_side = _each(ref_saved, lambda t, pick=pick: t[pick])
                         m = start[i, None].expand(-1, min(j.stop, k) - j.start, -1)
@@ -162,10 +162,6 @@ def _add_contributions(sums: Tensor, m: Tensor, inputs: Tensor, refs: Tensor) ->
     else:
         inputs = torch.empty_like(m[:, :1]).copy_(inputs[:, None])  # In the layout that m has.
         sums += (inputs - refs).mul_(m).sum(1)
-
-
-def _slices(length: int, step: int) -> list[slice]:
-    return [slice(start, start + step) for start in range(0, length, step)]
 
 
 def _each(saved: dict[int, Saved], select: Callable[..., Tensor]) -> dict[int, Saved]:
