@@ -1,6 +1,8 @@
 """Folders saved in each released format still open, and give what they gave.
 
-`python tests/test_formats.py` writes those of the current format, if they are not there yet.
+`python tests/test_formats.py` writes the rectifiers of the current format, if they are not there
+yet. The command line's folders were fitted on a generated table, with
+``--models 5 --tolerance 1 --missing unknown``, and hold one model of each family.
 """
 
 from pathlib import Path
@@ -11,6 +13,7 @@ import pytest
 import torch
 
 import asgm
+from asgm._cli import main
 from asgm._rectify.saving import FORMAT
 
 SAVED = Path(__file__).parent / "saved"
@@ -56,6 +59,16 @@ def test_a_released_folder_gives_its_results(case, version):
     np.testing.assert_allclose(
         results(rectifier, X), np.load(folder / f"{case}.npy"), rtol=1e-3, atol=1e-4
     )
+
+
+@pytest.mark.parametrize("case", ["classifier", "regression"])
+def test_a_released_command_line_folder_explains_its_rows(case, tmp_path):
+    saved, out = SAVED / "command-line-1", tmp_path / "out.csv"
+    flags = ["--keep", "id", "--variance", "--intervals", "--out", out]
+    assert main([str(word) for word in ["explain", saved / case, saved / "rows.csv", *flags]]) == 0
+    expected = pd.read_csv(saved / f"{case}.csv")
+    rounding = 1e-6 * expected.prediction.abs().max()
+    pd.testing.assert_frame_equal(pd.read_csv(out), expected, rtol=1e-3, atol=rounding)
 
 
 if __name__ == "__main__":
