@@ -4,10 +4,12 @@ import importlib as _importlib
 import typing as _typing
 
 if _typing.TYPE_CHECKING:
+    from asgm import exceptions as exceptions
+    from asgm import methods as methods
     from asgm import metrics
     from asgm._explanation import Explanation
     from asgm._modelset import ModelSet
-    from asgm._rectify.rectifier import Rectifier
+    from asgm._rectifier import Rectifier
 
 __all__ = ["Explanation", "ModelSet", "Rectifier", "metrics"]
 
@@ -15,9 +17,9 @@ __all__ = ["Explanation", "ModelSet", "Rectifier", "metrics"]
 _CLASSES = {
     "Explanation": "_explanation",
     "ModelSet": "_modelset",
-    "Rectifier": "_rectify.rectifier",
+    "Rectifier": "_rectifier",
 }
-_MODULES = ("methods", "metrics", "plots")
+_MODULES = ("exceptions", "methods", "metrics", "plots")
 
 
 def __getattr__(name: str) -> _typing.Any:

@@ -4,7 +4,6 @@ The libraries are imported inside the commands, so that ``--help`` needs no extr
 """
 
 import argparse
-import difflib
 import gzip
 import io
 import os
@@ -17,11 +16,12 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from asgm._names import suggest
 from asgm._tables import FAMILIES, demo_table
 
 if TYPE_CHECKING:
-    from asgm._tables.folder import Fitted
-    from asgm._tables.table import Table
+    from asgm._tables.fitted import TableFit
+    from asgm._tables.reading.table import Table
 
 _DEMO_ROWS = 1000
 _EXAMPLES = {
@@ -76,7 +76,7 @@ def _cause(error: Exception) -> str:
 
 
 def _table(flags: argparse.Namespace, *, whole: bool = False) -> "Table":
-    from asgm._tables.table import ReadOptions, Table
+    from asgm._tables.reading.table import ReadOptions, Table
 
     options = ReadOptions(
         encoding=flags.encoding,
@@ -88,8 +88,8 @@ def _table(flags: argparse.Namespace, *, whole: bool = False) -> "Table":
     return Table(flags.table, options, whole=whole)
 
 
-def _fit(flags: argparse.Namespace, then: Callable[["Fitted", Path], None] | None = None) -> None:
-    from asgm._tables.dataset import read_dataset
+def _fit(flags: argparse.Namespace, then: Callable[["TableFit", Path], None] | None = None) -> None:
+    from asgm._tables.reading.dataset import read_dataset
 
     table = _table(flags, whole=True)
     data = read_dataset(
@@ -100,9 +100,10 @@ def _fit(flags: argparse.Namespace, then: Callable[["Fitted", Path], None] | Non
         drop=_columns(flags.drop, table),
         categorical=_columns(flags.categorical, table),
     )
-    from asgm._tables import fit, folder, journal  # slow, so after the table's errors
+    from asgm._saving import folder, manifest  # slow, so after the table's errors
+    from asgm._tables import fit, journal
 
-    settings = fit.Settings(
+    settings = fit.FitFlags(
         models=flags.models,
         families=flags.families,
         tolerance=flags.tolerance,
@@ -110,7 +111,7 @@ def _fit(flags: argparse.Namespace, then: Callable[["Fitted", Path], None] | Non
         seed=flags.seed,
         jobs=flags.jobs,
     )
-    with folder.create(flags.out, flags.overwrite) as temporary:
+    with manifest.create(flags.out, flags.overwrite, folder.VERSION) as temporary:
         fitted = fit.fit_table(data, flags.table.name, settings, temporary, journal.Journal())
         if then:
             then(fitted, temporary)
@@ -125,10 +126,12 @@ def _explain(flags: argparse.Namespace) -> None:
         raise ValueError(f"{out} is the table itself; choose another --out")
     if out.suffix.lower() in (".xlsx", ".parquet", ".gz", ".tsv"):
         raise ValueError(f"the output is plain CSV, not {out.suffix}; end --out in .csv")
-    from asgm._tables import explain, folder, journal
+    from asgm._saving import manifest
+    from asgm._tables import explain, journal
+    from asgm._tables.fitted import TableFit
 
-    fitted = folder.load(flags.folder, flags.jobs)
-    if folder.needs(flags.folder, out):
+    fitted = TableFit.load(flags.folder, flags.jobs)
+    if manifest.needs(flags.folder, out):
         raise ValueError(f"{out} is part of the fitted folder; choose another --out")
     rows = explain.explain_table(
         fitted,
@@ -143,9 +146,9 @@ def _explain(flags: argparse.Namespace) -> None:
 
 
 def _demo(flags: argparse.Namespace) -> None:
-    def explain_first_rows(fitted: "Fitted", folder: Path) -> None:
+    def explain_first_rows(fitted: "TableFit", folder: Path) -> None:
         from asgm._tables import explain, journal
-        from asgm._tables.table import ReadOptions, Table
+        from asgm._tables.reading.table import ReadOptions, Table
 
         print(f"Explaining the first {_DEMO_ROWS:,} rows into {flags.out / 'explanations.csv'} ...")
         with gzip.open(demo_table()) as file:
@@ -185,8 +188,10 @@ def _families(text: str) -> list[str]:
     names = [name.strip().lower() for name in text.split(",")]
     for name in names:
         if name not in FAMILIES:
-            near = difflib.get_close_matches(name, FAMILIES, n=1)
-            hint = f"did you mean {near[0]!r}?" if near else f"choose from {', '.join(FAMILIES)}"
+            hint = (
+                suggest(name, FAMILIES, "did you mean {!r}?")
+                or f"choose from {', '.join(FAMILIES)}"
+            )
             raise argparse.ArgumentTypeError(f"no family {name!r}; {hint}")
     return list(dict.fromkeys(names))
 

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
+
+from asgm._rows import is_tensor
 
 
 def digest(*parts: Any) -> str:
@@ -16,7 +17,9 @@ def digest(*parts: Any) -> str:
 
 
 def _feed(state: "hashlib._Hash", value: Any) -> None:
-    if isinstance(value, torch.Tensor):
+    if is_tensor(value):
+        import torch
+
         flat = value.detach().cpu().contiguous().reshape(-1)
         _feed(state, (str(value.dtype), tuple(value.shape), flat.view(torch.uint8).numpy()))
     elif isinstance(value, pd.DataFrame):

@@ -23,6 +23,17 @@ class Explanation:
         output: The unit, "raw" or "probability".
         feature_names: A DataFrame's columns; None for arrays.
         data: The inputs.
+
+    Examples:
+        >>> import asgm, pandas as pd
+        >>> usual = pd.DataFrame({"rooms": [2, 4], "age": [10, 30]})
+        >>> fitted = [lambda t: 10 * t.rooms - t.age, lambda t: 20 * t.rooms - t.age]
+        >>> result = asgm.ModelSet(fitted, usual).explain(pd.DataFrame({"rooms": [5], "age": [25]}))
+        >>> result.to_frame()
+           rooms  age
+        0   30.0 -5.0
+        >>> result.base_values.tolist(), result.variance.tolist()
+        ([25.0], [[200.0, 0.0]])
     """
 
     values: NDArray[Any]

@@ -3,19 +3,16 @@
 import numbers
 import os
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
-from asgm import _targets
-from asgm._explainers.base import Array, Rows, Unit
-from asgm._explainers.choose import prepare
-from asgm._explainers.schema import Schema
+from asgm._engine.engine import Engine
+from asgm._engine.store import Store
+from asgm._explainers.choose import choose
 from asgm._explanation import Explanation
-from asgm._runner import Runner
-from asgm._store import Store
+from asgm._models.adapt import adapt
+from asgm._outputs import Unit
+from asgm._rows import Array
+from asgm._schema import Schema
 
 
 class ModelSet:
@@ -35,6 +32,17 @@ class ModelSet:
         cache: A folder in which results are kept by content. By default nothing is kept.
         seed: Decides which cells a budget buys, and the permutations.
         progress: Whether to show a progress bar. By default, only in a terminal.
+
+    Examples:
+        Two models that predict alike, and credit different features:
+
+        >>> import asgm
+        >>> fitted = [lambda rows: rows[:, 0], lambda rows: rows[:, 1]]
+        >>> models = asgm.ModelSet(fitted, background=[[0.0, 0.0], [2.0, 2.0]])
+        >>> models.explain_each([[5.0, 5.0]]).tolist()
+        [[[4.0, 0.0]], [[0.0, 4.0]]]
+        >>> models.explain([[5.0, 5.0]]).values.tolist()
+        [[2.0, 2.0]]
     """
 
     def __init__(
@@ -52,47 +60,50 @@ class ModelSet:
     ) -> None:
         if n_jobs is not None and (not isinstance(n_jobs, numbers.Integral) or n_jobs == 0):
             raise ValueError(f"n_jobs must be a number of workers, or -1 for all, not {n_jobs!r}.")
-        self._seed = check_seed(seed)
-        self._device = device or "cpu"
-        self._schema = Schema(background)
-        self._set = prepare(
-            fitted, self._schema, output=output, method=method, device=device, seed=self._seed
+        seed, device, schema = check_seed(seed), device or "cpu", Schema(background)
+        models, outputs = adapt(fitted, schema, output, device)
+        self._engine = Engine(
+            [choose(model, schema, outputs.unit, method, seed) for model in models],
+            outputs,
+            seed=seed,
+            device=device,
+            store=Store(cache),
+            n_jobs=n_jobs,
+            progress=progress,
         )
-        self._runner = Runner(self._set.explainers, Store(cache), n_jobs, progress)
 
     def __len__(self) -> int:
-        return len(self._set.explainers)
+        return len(self._engine)
 
     def __repr__(self) -> str:
         methods = ", ".join(f"{self.methods.count(m)} {m}" for m in dict.fromkeys(self.methods))
         return (
-            f"ModelSet({len(self)} models ({methods}), {self._runner.grid.references} references, "
+            f"ModelSet({len(self)} models ({methods}), {self._engine.grid.references} references, "
             f"output {self.output!r})"
         )
 
     @property
     def methods(self) -> list[str]:
         """The method that explains each model."""
-        return [explainer.name for explainer in self._set.explainers]
+        return list(self._engine.methods)
 
     @property
     def output(self) -> str:
         """The unit of predictions and explanations."""
-        return self._set.output
+        return self._engine.outputs.unit
 
     @property
     def classes(self) -> tuple[Any, ...] | None:
         """The labels of the output columns, if any model knows them."""
-        return self._set.classes
+        return self._engine.outputs.classes
 
     def predict(self, X: Any) -> Array:
         """Return the models' mean prediction, (inputs, outputs)."""
-        return self._runner.predict_mean(self._schema.conform(X))
+        return self._engine.predict(self._engine.schema.conform(X))
 
     def predict_each(self, X: Any) -> Array:
         """Return every model's prediction, (models, inputs, outputs)."""
-        rows = self._schema.conform(X)
-        return np.stack([self._runner.predict(rows, model) for model in range(len(self))])
+        return self._engine.predict_each(self._engine.schema.conform(X))
 
     def explain(
         self,
@@ -116,61 +127,27 @@ class ModelSet:
         Returns:
             Its `variance` is known when two or more models were explained in full.
         """
-        design = self._runner.grid.draw(budget, sampling, self._seed)
-        rows = self._schema.conform(X)
-        return self._estimate(X, rows, self._columns(rows, target), design)
+        engine = self._engine
+        design = engine.grid.draw(budget, sampling, engine.seed)
+        rows = engine.schema.conform(X)
+        return engine.estimate(X, rows, engine.columns(rows, target), design)
 
     def explain_each(self, X: Any, *, target: Any = None) -> Array:
         """Return every model's own explanation of one target, (models, inputs, \\*features)."""
-        rows = self._schema.conform(X)
-        columns = self._columns(rows, target)
-        designs = [self._runner.grid.whole([model]) for model in range(len(self))]
-        each = [self._runner.run(rows, columns, design)[0] for design in designs]
-        return np.stack(each).reshape(len(self), *rows.shape)
+        engine = self._engine
+        rows = engine.schema.conform(X)
+        each = engine.run_each(rows, engine.columns(rows, target), range(len(self)))
+        return each.reshape(len(self), len(rows), *engine.schema.players.shape)
 
-    @cached_property
-    def _at_references(self) -> Array:
-        """Each cell's prediction at its reference, (models x references, outputs)."""
-        return np.concatenate(self.predict_each(self._schema.background))
 
-    def _columns(self, rows: Rows, target: Any, predicted: Array | None = None) -> Array:
-        outputs = self._set.n_outputs
-        if target is not None:
-            return _targets.columns(target, len(rows), self.classes, outputs)
-        if outputs > 1 and not self._set.classifies:
-            raise ValueError(f"The models predict {outputs} values. Choose one with target=.")
-        if outputs <= 2:
-            return np.full(len(rows), outputs - 1)
-        return (self._runner.predict_mean(rows) if predicted is None else predicted).argmax(axis=1)
-
-    def _labels(self, columns: Array) -> Array:
-        return columns if self.classes is None else np.array(self.classes)[columns]
-
-    def _estimate(self, X: Any, rows: Rows, columns: Array, design: Array) -> Explanation:
-        mean, spread = self._runner.run(rows, columns, design)
-        used = len(self._runner.grid.members(design))
-        known = used > 1 and self._runner.grid.is_whole(design)
-        spread *= used / max(1, used - 1)
-        return self._explanation(X, rows, columns, design, mean, spread if known else None)
-
-    def _base(self, design: Array) -> Array:
-        """The mean prediction at the references of a design's cells, (outputs,)."""
-        return self._at_references[design[0]].mean(axis=0, dtype=float)
-
-    def _explanation(
-        self, X: Any, rows: Rows, columns: Array, design: Array, values: Array, variance: Any
-    ) -> Explanation:
-        if isinstance(X, pd.DataFrame) and isinstance(rows, pd.DataFrame):
-            rows = rows.set_axis(X.index)
-        return Explanation(
-            values=values.reshape(rows.shape),
-            base_values=self._base(design)[columns],
-            variance=None if variance is None else variance.reshape(rows.shape),
-            target=self._labels(columns),
-            output=self.output,
-            feature_names=self._schema.feature_names and list(self._schema.feature_names),
-            data=rows,
+def engine_of(models: Any, name: str = "models") -> Engine:
+    """Return a set's engine. `name` is the argument that it came as."""
+    if not isinstance(models, ModelSet):
+        raise TypeError(
+            f"{name} must be a ModelSet, not {type(models).__name__}. "
+            "Make one with asgm.ModelSet(fitted, background)."
         )
+    return models._engine
 
 
 def check_seed(seed: Any) -> int:

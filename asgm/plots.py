@@ -25,7 +25,7 @@ except ImportError as error:
 
 __all__ = ["bars", "disagreement", "maps"]
 
-_RAISES, _LOWERS, _SIZE, _SPREAD, _INK = "#D6604D", "#4393C3", "#8DA9C4", "#E69F00", "#222222"
+_RAISES, _LOWERS, _SIZE, _DEVIATION, _INK = "#D6604D", "#4393C3", "#8DA9C4", "#E69F00", "#222222"
 _CJK_FONTS = (
     *("Noto Sans CJK SC", "Noto Sans CJK JP", "Source Han Sans SC", "WenQuanYi Zen Hei"),
     *("PingFang SC", "Hiragino Sans GB", "Arial Unicode MS", "Microsoft YaHei", "Malgun Gothic"),
@@ -105,7 +105,7 @@ def maps(
 def bars(
     explanation: Explanation, index: int | None = None, *, top: int = 12, ax: Axes | None = None
 ) -> Figure:
-    """Draw the features that matter most, with their spread between models as whiskers.
+    """Draw the features that matter most, with their standard deviation between models as whiskers.
 
     Args:
         explanation: Without a ``variance``, there are no whiskers.
@@ -114,7 +114,7 @@ def bars(
         top: How many features to draw.
         ax: Axes to draw on, in place of a new figure.
     """
-    names, values, spread = _per_feature(explanation, index)
+    names, values, deviation = _per_feature(explanation, index)
     order, ax = _ranked_axes(names, np.abs(values), top, ax)
     values, y = values[order], np.arange(len(order))
     ax.barh(
@@ -122,9 +122,9 @@ def bars(
     )
     label = "mean absolute attribution" if index is None else "attribution"
     label += f" ({explanation.output})"
-    if spread is not None:
-        below = np.minimum(spread[order], values) if index is None else spread[order]
-        ax.errorbar(values, y, xerr=[below, spread[order]], fmt="none", ecolor=_INK, capsize=2)
+    if deviation is not None:
+        below = np.minimum(deviation[order], values) if index is None else deviation[order]
+        ax.errorbar(values, y, xerr=[below, deviation[order]], fmt="none", ecolor=_INK, capsize=2)
         label += "\nwhiskers: one standard deviation between models"
     if index is not None:
         ax.use_sticky_edges = False
@@ -149,8 +149,8 @@ def disagreement(
         top: How many of a table's features to draw.
         ax: Axes to draw a table on, in place of a new figure.
     """
-    names, values, spread = _per_feature(explanation, index)
-    if spread is None or explanation.variance is None:
+    names, values, deviation = _per_feature(explanation, index)
+    if deviation is None or explanation.variance is None:
         raise ValueError(
             "This explanation has no variance between models. "
             "Explain with two or more whole models, or with a fitted Rectifier."
@@ -165,9 +165,9 @@ def disagreement(
         else:
             deviation = np.sqrt(variance)
         return maps({"mean": explanation, "standard\ndeviation": deviation}, index=index)
-    order, ax = _ranked_axes(names, spread, top, ax)
+    order, ax = _ranked_axes(names, deviation, top, ax)
     y = np.arange(len(order))
-    ax.barh(y, spread[order], 0.7, color=_SPREAD, label="standard deviation between models")
+    ax.barh(y, deviation[order], 0.7, color=_DEVIATION, label="standard deviation between models")
     ax.plot(np.abs(values[order]), y, "o", color=_INK, markersize=4, label="absolute attribution")
     mean = ", mean over inputs" if index is None else ""
     ax.set_xlabel(f"size ({explanation.output}){mean}")
@@ -240,12 +240,16 @@ def _per_feature(
     if not isinstance(explanation, Explanation):
         raise TypeError(f"Pass an asgm.Explanation, not {type(explanation).__name__}.")
     values = flat(batch(explanation, "The explanation"))
-    spread = None if explanation.variance is None else np.sqrt(flat(explanation.variance))
+    deviation = None if explanation.variance is None else np.sqrt(flat(explanation.variance))
     given = explanation.feature_names
     names = [f"feature {i}" for i in range(values.shape[1])] if given is None else list(given)
     names = [_short(name) for name in names]
     if index is None:
-        return names, np.abs(values).mean(axis=0), None if spread is None else spread.mean(axis=0)
+        return (
+            names,
+            np.abs(values).mean(axis=0),
+            None if deviation is None else deviation.mean(axis=0),
+        )
     if np.ndim(index):
         raise TypeError(f"index must be the position of one input, not {index!r}.")
     (row,) = _positions(index, len(values), default=1)
@@ -255,7 +259,7 @@ def _per_feature(
         else:
             cells = np.ravel(data[row])
         names = [f"{name} = {_cell(cell)}" for name, cell in zip(names, cells, strict=True)]
-    return names, values[row], None if spread is None else spread[row]
+    return names, values[row], None if deviation is None else deviation[row]
 
 
 def _ranked_axes(names: list[str], size: Array, top: int, ax: Axes | None) -> tuple[Array, Axes]:

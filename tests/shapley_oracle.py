@@ -6,8 +6,7 @@ import math
 import numpy as np
 import pandas as pd
 
-from asgm._explainers.choose import prepare
-from asgm._explainers.schema import Schema
+import asgm
 
 
 def brute_force(predict, rows, background, target):
@@ -38,11 +37,14 @@ def relative_error(values, expected):
 
 
 def explain(model, background, rows, target, **options):
-    """Return one model's method and its values against the whole background."""
-    schema = Schema(background)
-    (explainer,) = prepare([model], schema, **options).explainers
-    values = explainer.attribute(schema.conform(rows), target, np.arange(len(background)))
-    return explainer.name, values
+    """Return one model's method and its values against the whole background, for output columns."""
+    engine = asgm.ModelSet([model], background, **options)._engine
+    rows = engine.schema.conform(rows)
+    return engine.methods[0], engine.run(rows, target, engine.grid.whole()).mean.reshape(rows.shape)
+
+
+def explainers(fitted, background, **options):
+    return asgm.ModelSet(fitted, background, **options)._engine._explainers
 
 
 def table(n=400):

@@ -27,7 +27,37 @@ def test_peak_memory_is_that_of_a_known_array():
     assert 50 < megabytes < 150
 
 
-def test_every_other_default_benchmark_prints_a_table(capsys):
-    main(["budget", "scaling", "memory", "road", "--quick"])
-    printed = capsys.readouterr().out
-    assert all(name in printed for name in ("given", "models, from 1", "beyond it, MB", "levels"))
+@pytest.fixture
+def clock(monkeypatch):
+    """A job "takes" a second for each pair of an input and a reference that it explains."""
+    pairs, attribute = [], sweep.DeepExplainer.attribute
+
+    def counted(self, rows, target, references):
+        pairs.append(len(rows) * references.picks.shape[1])
+        return attribute(self, rows, target, references)
+
+    def timed(job):
+        pairs.clear()
+        return job(), sum(pairs)
+
+    monkeypatch.setattr(sweep.DeepExplainer, "attribute", counted)
+    monkeypatch.setattr(measure, "timed", timed)
+
+
+def test_the_ratios_are_those_of_the_work_that_they_name(clock):
+    assert benchmark.scaling(quick=True)["ratio"].tolist() == [10, 10]
+    budget = benchmark.budget(quick=True)
+    assert budget["ratio"].tolist() == [1, 1]
+    assert (budget["one model, ms per input"] == 1000 * measure.REFERENCES).all()
+
+
+def test_memory_leaves_out_the_result(monkeypatch):
+    monkeypatch.setattr(measure, "peak", lambda job: (job(), 10))
+    one_array = 100 * 784 * 4 / 1e6  # Only the standard explanation has a variance too.
+    beyond = benchmark.memory(quick=True)["beyond it, MB"]
+    np.testing.assert_allclose(beyond, [10 - one_array, 10 - 2 * one_array])
+
+
+def test_the_command_prints_the_table(clock, capsys):
+    main(["road", "--quick"])
+    assert capsys.readouterr().out.split()[-4:] == ["MNIST", "10", "7", "0"]

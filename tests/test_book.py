@@ -13,7 +13,7 @@ import papermill
 import pytest
 from nbformat import v4
 
-from asgm.study import book, notebooks, parameters, results
+from asgm.study.publishing import book, notebooks, parameters, results
 
 DEFAULTS = dict(profile="small", datasets=None, seed=0, n_models=None, n_sampled=1, device="cpu")
 

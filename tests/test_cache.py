@@ -1,9 +1,11 @@
 """The cache resumes long runs, survives accidents, and never serves a wrong or stale value."""
 
 import errno
+import re
 import signal
 import subprocess
 import sys
+import time
 import warnings
 from pathlib import Path
 
@@ -13,12 +15,12 @@ import torch
 from torch import nn
 
 import asgm
-from asgm import _moments, _runner
-from asgm._store import Store
+from asgm._engine import designs, runner
+from asgm._engine.store import Store
 
 RNG = np.random.default_rng(0)
 BACKGROUND, X = RNG.normal(size=(4, 5)).astype("f"), RNG.normal(size=(1000, 5)).astype("f")
-MODELS, BLOCKS = 2, -(-len(X) // _runner._BLOCK_ROWS)
+MODELS, BLOCKS = 2, -(-len(X) // runner._BLOCK_ROWS)
 
 
 class Scaled(nn.Module):
@@ -40,8 +42,8 @@ def explain(cache=None, *, models=None, background=BACKGROUND, X=X, call=None, *
 @pytest.fixture
 def computed(monkeypatch):
     """One entry for each (model, block of inputs) that is computed."""
-    calls, compute = [], _moments.compute
-    monkeypatch.setattr(_moments, "compute", lambda *job: calls.append(job) or compute(*job))
+    calls, compute = [], designs._shared
+    monkeypatch.setattr(designs, "_shared", lambda *job: calls.append(job) or compute(*job))
     return calls
 
 
@@ -188,9 +190,13 @@ def test_a_function_that_changes_within_a_set_is_not_served_stale(tmp_path):
         np.testing.assert_allclose(custom.explain(X, target=0).values, factor[0] * X)
 
 
-def test_the_progress_bar_shows_the_time_left_only_when_asked(tmp_path, capsys):
-    explain(tmp_path, progress=True)
-    assert f"0/{BLOCKS * MODELS} [00:00<" in capsys.readouterr().err
+def test_the_progress_bar_shows_the_time_left_only_when_asked(tmp_path, capsys, monkeypatch):
+    shared = designs._shared
+    with monkeypatch.context() as patch:  # The bar is drawn ten times a second at most.
+        patch.setattr(designs, "_shared", lambda *job: time.sleep(0.11) or shared(*job))
+        explain(tmp_path, progress=True)
+    frames = re.findall(rf"(\d)/{BLOCKS * MODELS} \[[\d:]+<([\d:]+)", capsys.readouterr().err)
+    assert frames[0][0] == "1" and frames[-1] == (str(BLOCKS * MODELS), "00:00")
     explain(tmp_path, progress=True)  # Nothing is left to do.
     explain(progress=False)
     explain()  # This is no terminal.

@@ -15,9 +15,11 @@ import pytest
 import skops.io
 
 from asgm._cli import main
-from asgm._tables import explain, fit, folder, report
-from asgm._tables.columns import Encoder
-from asgm._tables.table import ReadOptions, Table
+from asgm._saving.manifest import MANIFEST
+from asgm._tables import explain, fit, report
+from asgm._tables.fitted import TableFit
+from asgm._tables.reading.columns import Encoder
+from asgm._tables.reading.table import ReadOptions, Table
 
 FEATURES = ["<b>x</b>", "=1+1", "$a_$", "a[0]<1", "城市", "prediction"]
 WRITTEN = ["<b>x</b>", "'=1+1", "$a_$", "a[0]<1", "城市", "prediction"]
@@ -68,6 +70,13 @@ def explained(fitted, table, out, *flags):
     return pd.read_csv(out)
 
 
+def encoded(fitted, path):
+    table = Table(path, ReadOptions())
+    encoder = Encoder(table, fitted.schema.features, [])
+    encoder.survey(table.chunks())
+    return encoder.encode(table.load())
+
+
 def test_explanations_add_up_to_the_saved_models(job, tmp_path):
     assert "binary classification" in job.said and "Kept 5 of 5" in job.said
     flags = ["--variance", "--intervals", "--keep", "城市"]
@@ -78,17 +87,29 @@ def test_explanations_add_up_to_the_saved_models(job, tmp_path):
     assert list(got["城市_"]) == [text.replace("=", "'=") for text in job.frame["城市"][:12]]
     np.testing.assert_allclose(got[WRITTEN].sum(axis=1) + got.base_value, got.prediction_, 0, 1e-5)
     assert np.corrcoef(got["<b>x</b>"], job.frame["<b>x</b>"][:12])[0, 1] > 0.9
-    for name in WRITTEN:
-        assert (got[f"{name}_low"] <= got[name]).all() and (got[name] <= got[f"{name}_high"]).all()
-        assert (got[f"{name}_variance"] >= 0).all()
 
-    fitted, table = folder.load(job.folder), Table(job.new, ReadOptions())
-    encoder = Encoder(table, fitted.schema.features, [])
-    encoder.survey(table.chunks())
-    X = encoder.encode(table.load())
-    booster, *others = fitted.members
+    fitted = TableFit.load(job.folder)
+    X = encoded(fitted, job.new)
+    booster, *others = fitted.saved.members
     each = [booster.inplace_predict(X), *(model.predict_proba(X)[:, 1] for model in others)]
     np.testing.assert_allclose(got.prediction_, np.mean(each, axis=0), atol=1e-6)
+
+
+def test_intervals_and_variances_are_about_those_of_the_saved_models(job, tmp_path):
+    rng, table = np.random.default_rng(1), tmp_path / "fresh.csv"
+    job.frame.apply(rng.permutation)[:300].to_csv(table, index=False)
+    got = explained(job.folder, table, tmp_path / "out.csv", "--variance", "--intervals", 0.8)
+    fitted = TableFit.load(job.folder)
+    standard = fitted.models.explain(encoded(fitted, table))
+    values, variance = (
+        part[:, fitted.schema.shown] for part in (standard.values, standard.variance)
+    )
+    low, high, predicted = (
+        got[[f"{name}_{end}" for name in WRITTEN]].to_numpy() for end in ("low", "high", "variance")
+    )
+    assert (low < got[WRITTEN].to_numpy()).all() and (got[WRITTEN].to_numpy() < high).all()
+    assert 0.7 < np.mean((low <= values) & (values <= high)) < 0.92
+    assert np.mean((predicted - variance) ** 2) < 0.7 * variance.var()
 
 
 def test_a_row_ignores_its_file_and_its_chunk(job, tmp_path, monkeypatch):
@@ -183,7 +204,7 @@ def test_nothing_is_overwritten_unasked(job, tmp_path):
     refused("part of the fitted folder", "explain", mine, job.new, "--out", mine / "set.json")
     (mine / "notes.txt").unlink()
     assert run(*command, mine, "--overwrite", "--families=linear").code == 0
-    assert len(folder.load(mine).members) == 2 and list(tmp_path.iterdir()) == [mine]
+    assert len(TableFit.load(mine).models) == 2 and list(tmp_path.iterdir()) == [mine]
 
 
 def test_any_damaged_file_is_named(job, tmp_path):
@@ -202,13 +223,13 @@ def test_only_listed_types_are_loaded(job, tmp_path):
     for path in job.folder.rglob("*.skops"):
         assert {n.split(".")[-1] for n in zipfile.ZipFile(path).namelist()} <= {"json", "npy"}
     copy = shutil.copytree(job.folder, tmp_path / "set")
-    manifest = json.loads((copy / folder.MANIFEST).read_text())
+    manifest = json.loads((copy / MANIFEST).read_text())
     content = skops.io.dumps(SimpleNamespace(a=1))
     (copy / "models/001.skops").write_bytes(content)
     manifest["sha256"]["models/001.skops"] = sha256(content).hexdigest()
     command = ["explain", copy, job.new, "--out", tmp_path / "o.csv"]
     for change, cause in [({}, "Untrusted types"), ({"version": 99}, "format version 99")]:
-        (copy / folder.MANIFEST).write_text(json.dumps(manifest | change))
+        (copy / MANIFEST).write_text(json.dumps(manifest | change))
         refused(cause, *command)
 
 

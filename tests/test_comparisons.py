@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from asgm.study import comparisons
+from asgm.study.experiments import comparisons
 
 
 def test_patches_are_squares_and_windows():

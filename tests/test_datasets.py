@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import numpy as np
 import pytest
 
-from asgm.study import datasets, downloads, proteins
+from asgm.study.experiments import catalogue, datasets, downloads, proteins
 
 
 @pytest.fixture
@@ -53,7 +53,7 @@ def test_downloads_once_and_again_when_damaged(server, tmp_path):
     for requests in (2, 2, 3):
         if requests == 3:
             (tmp_path / "mnist/t10k-labels-idx1-ubyte.gz").write_bytes(b"cut")
-        X, y = datasets.published_images("mnist", "test")
+        X, y = datasets.mnist.read("test")
         assert (X.ravel() == images).all() and y.tolist() == [7, 2]
         assert len(server.requests) == requests
 
@@ -71,7 +71,7 @@ def test_an_archive_gives_only_its_known_files(server, tmp_path):
             archive.addfile(info, io.BytesIO(record))
     server.files["/all.tar.gz"] = packed.getvalue()
     expect(name, record)
-    X, y = datasets.published_images("cifar10", "test")
+    X, y = datasets.cifar10.read("test")
     assert y.tolist() == [4] and X.mean(axis=(0, 2, 3)).tolist() == [0, 9, 9]
     assert [path for path in tmp_path.rglob("*") if path.is_file()] == [tmp_path / name]
 
@@ -90,7 +90,7 @@ def test_a_wrong_or_missing_file_is_not_kept(server, tmp_path):
     ("name", "first"), [("mnist", [7, 2, 1, 0]), ("fashion-mnist", [9, 2, 1, 1])]
 )
 def test_the_bundled_samples_start_as_the_published_sets_do(name, first):
-    data = datasets.load(name, sample=True)
+    data = catalogue.subject(name).load(sample=True)
     assert data.y_test[:4].tolist() == first
     assert data.X_train.shape == (3600, 1, 28, 28) and (data.X_train.min(), data.X_train.max()) == (
         0,

@@ -9,9 +9,10 @@ from torch import nn
 from torch.nn import functional as F
 
 import asgm
+from asgm._explainers.base import References
 from asgm._explainers.deep import rules, sweep
 from asgm._torch import seeded
-from asgm.study import datasets, recipes, training
+from asgm.study.experiments import catalogue, recipes, training
 
 
 class Custom(nn.Module):
@@ -206,7 +207,7 @@ def test_adds_up_in_training_mode_and_ignores_chunks(case, monkeypatch):
     ("name", "recipe"), [("mnist", recipes.VIT), ("proteins", recipes.DEEPTFACTOR)]
 )
 def test_adds_up_on_trained_models(name, recipe):
-    data = datasets.load(name, sample=True)
+    data = catalogue.subject(name).load(sample=True)
     module = training.train(recipes.scaled(recipe, "small"), data.X_train, data.y_train, seed=0)
     assert np.mean(training.classify(module, data.X_test) == data.y_test) > 0.6
     X, background = data.X_test[:10], data.background(10, seed=0)
@@ -262,13 +263,18 @@ def test_close_points_take_the_derivative():
     np.testing.assert_allclose(values, np.array([[1, -1]] * 2) / np.cosh(1) ** 2, rtol=1e-5)
 
 
-def test_each_row_can_have_its_own_references():
+@pytest.mark.parametrize("held", [1, 2, 100])
+def test_each_row_can_have_its_own_references(held):
     module, X, background = build(*SHAP_WORKS["cnn"])
-    (explainer,) = asgm.ModelSet([module], background)._set.explainers
-    references, target = np.array([[0, 6], [1, 2], [2, 1], [5, 0], [3, 6]]), np.arange(5) % 3
-    one_by_one = [explainer.attribute(X[[i]].numpy(), target[[i]], references[i]) for i in range(5)]
-    together = explainer.attribute_paired(X.numpy(), target, references)
-    assert relative(together, np.concatenate(one_by_one)) < 1e-5
+    (explainer,) = asgm.ModelSet([module], background)._engine._explainers
+    explainer._batch = held
+    picks, target = np.array([[0, 6], [1, 2], [2, 1], [5, 0], [3, 6]]), np.arange(5) % 3
+    one_by_one = [
+        asgm.ModelSet([module], background[picks[i]]).explain(X[[i]], target=target[i]).values
+        for i in range(5)
+    ]
+    together = explainer.attribute(X.numpy(), target, References(background.numpy(), picks))
+    assert relative(together, np.reshape(one_by_one, (5, -1))) < 1e-5
 
 
 @pytest.mark.parametrize(

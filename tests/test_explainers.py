@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xgboost as xgb
-from shapley_oracle import brute_force, explain, labels, relative_error, table
+from shapley_oracle import brute_force, explain, explainers, labels, relative_error, table
 from sklearn import ensemble as ens
 from sklearn import preprocessing as pre
 from sklearn.compose import make_column_transformer
@@ -16,8 +16,7 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeRegressor
 
 from asgm._explainers import coalitions
-from asgm._explainers.choose import prepare
-from asgm._explainers.schema import Schema
+from asgm._explainers.base import References
 
 TABLE, SCORE = table()
 NUMBERS = TABLE.astype({"size": float}).assign(colour=TABLE.colour.cat.codes).to_numpy(float)
@@ -215,16 +214,20 @@ def test_a_function_sees_the_backgrounds_columns_and_dtypes(method):
 
 @pytest.mark.parametrize("method", ["tree", "exact", "permutation"])
 def test_a_row_ignores_its_neighbours_the_batch_and_how_references_are_grouped(method, monkeypatch):
-    schema, model = Schema(TABLE[BACKGROUND]), encoded(forest()).fit(TABLE, SCORE > 0)
-    first, second = prepare([model, model], schema, method=method).explainers
-    rows, target = schema.conform(TABLE[:3]), np.array([0, 1, 1])
-    references = np.array([[0, 5], [5, 2], [7, 1]])
-    twice = first.attribute(rows, target, np.array([4, 4]))
-    np.testing.assert_allclose(twice, first.attribute(rows, target, np.array([4])), atol=1e-12)
-    together = first.attribute_paired(rows, target, references)
+    model = encoded(forest()).fit(TABLE, SCORE > 0)
+    first, second = explainers([model, model], TABLE[BACKGROUND], method=method)
+    rows, target = TABLE[:3], np.array([0, 1, 1])
+
+    def picked(*picks):
+        return References(first.schema.background, np.array(picks))
+
+    twice = first.attribute(rows, target, picked([4, 4]))
+    np.testing.assert_allclose(twice, first.attribute(rows, target, picked([4])), atol=1e-12)
+    references = [[0, 5], [5, 2], [7, 1]]
+    together = first.attribute(rows, target, picked(*references))
     monkeypatch.setattr(coalitions, "BATCH_VALUES", 2000)
     for i in range(3):
-        alone = [second.attribute(rows[i : i + 1], target[[i]], r[None]) for r in references[i]]
+        alone = [second.attribute(rows[i : i + 1], target[[i]], picked([r])) for r in references[i]]
         np.testing.assert_allclose(np.mean(alone, axis=0)[0], together[i], atol=1e-12)
 
 

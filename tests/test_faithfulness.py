@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from asgm.study import datasets, faithfulness
-from asgm.study.training import Recipe
+from asgm.study.experiments import datasets, faithfulness
+from asgm.study.experiments.training import Recipe
 
 
 def test_sample_sizes_take_a_number_or_a_list():
@@ -31,7 +31,7 @@ def test_pairing_cancels_the_luck_of_the_inputs():
 
 
 def test_retraining_learns_from_the_images_given_and_is_never_stale(tmp_path):
-    data, recipe = datasets.load("mnist", sample=True), Recipe("mlp", 32, 1, epochs=20, rate=1e-2)
+    data, recipe = datasets.mnist(sample=True), Recipe("mlp", 32, 1, epochs=20, rate=1e-2)
     y = np.arange(100) % 10
     X = np.eye(10, dtype=np.float32)[y].reshape(100, 1, 2, 5)
 

@@ -5,16 +5,19 @@ yet. The command line's folders were fitted on a generated table, with
 ``--models 5 --tolerance 1 --missing unknown``, and hold one model of each family.
 """
 
+import json
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import safetensors.numpy
 import torch
 
 import asgm
 from asgm._cli import main
-from asgm._rectify.saving import FORMAT
+from asgm._saving import folder_1
+from asgm._saving.rectifier import FORMAT
 
 SAVED = Path(__file__).parent / "saved"
 CASES = {
@@ -59,6 +62,25 @@ def test_a_released_folder_gives_its_results(case, version):
     np.testing.assert_allclose(
         results(rectifier, X), np.load(folder / f"{case}.npy"), rtol=1e-3, atol=1e-4
     )
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_rectifier_is_written_as_its_format_was_released(case, tmp_path):
+    def contents(folder):
+        arrays = safetensors.numpy.load_file(folder / "arrays.safetensors")
+        document = json.loads((folder / "rectifier.json").read_text(encoding="utf-8"))
+        return document["content"], {name: array.shape for name, array in arrays.items()}
+
+    released = SAVED / f"format-{FORMAT}" / case
+    asgm.Rectifier.load(released, job(CASES[case][0])[0]).save(tmp_path / "again")
+    assert contents(tmp_path / "again") == contents(released)
+
+
+def test_a_fit_is_written_as_its_format_was_released(tmp_path):
+    released = SAVED / "command-line-1" / "classifier"
+    folder_1.write(tmp_path, folder_1.read(released)[0], with_rectifier=True)
+    old, new = (json.loads((folder / "set.json").read_bytes()) for folder in (released, tmp_path))
+    assert new | {"scikit-learn": old["scikit-learn"]} == old
 
 
 @pytest.mark.parametrize("case", ["classifier", "regression"])

@@ -11,7 +11,7 @@ import asgm
 from asgm import methods
 from asgm._explainers.deep.graph import Graph
 from asgm._torch import full_precision, seeded
-from asgm.study import recipes, training
+from asgm.study.experiments import recipes, training
 
 CUDA = torch.device("cuda")
 
@@ -115,7 +115,7 @@ def test_training(name):
 
 
 @gpu
-@pytest.mark.filterwarnings("ignore:The network did not beat")
+@pytest.mark.filterwarnings("ignore::asgm.exceptions.NoGainWarning")
 @pytest.mark.parametrize("network", ["auto", "linear", "conv-deconv", "pca"])
 def test_rectifying(network, tmp_path):
     networks, background, X = case("cnn", inputs=120)

@@ -1,47 +1,90 @@
 """Imports point one way, and the public names are the intended ones."""
 
 import ast
+import io
+import tokenize
 from pathlib import Path
 
-import asgm
+import nbformat
 
+import asgm
+from asgm._models import libraries
+
+ROOT = Path(asgm.__file__).parent
 LAYERS = [
-    "_digest _files _torch",
-    "_explanation",
-    "metrics",
+    "_rows _names _files _torch exceptions",
+    "_digest _schema _outputs _explanation",
+    "metrics methods _models",
     "_explainers",
-    "methods _balance",
-    "_sampling _store _moments _workers _targets",
-    "_runner",
-    "_modelset",
-    "_rectify",
+    "_engine",
+    "_modelset _rectify _tables.reading",
+    "_saving",
+    "_rectifier",
     "__init__",
     "plots",
     "_tables",
-    "_cli study",
-    "__main__",
+    "_cli study.experiments",
+    "study.publishing study.benchmark __main__",
+    "study",
 ]
 HEIGHT = {part: height for height, layer in enumerate(LAYERS) for part in layer.split()}
 
 
-def imported_parts(path):
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+def part_of(names):
+    return next((p for p in (".".join(names[:2]), *names[:1]) if p in HEIGHT), "__init__")
+
+
+def nodes(*paths):
+    for path in paths:
+        yield from ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+
+
+def imports(*paths):
+    for node in nodes(*paths):
         if isinstance(node, ast.Import | ast.ImportFrom):
             prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-            for package, part, *_ in (f"{prefix}{alias.name}.".split(".") for alias in node.names):
-                if package == "asgm":
-                    yield part if part in HEIGHT else "__init__"
+            yield from (f"{prefix}{alias.name}".split(".") for alias in node.names)
+
+
+def is_private(name):
+    return name.startswith("_") and name != "_" and not name.endswith("__")
 
 
 def test_imports_point_down():
-    root = Path(asgm.__file__).parent
     upward = []
-    for path in root.rglob("*.py"):
-        own = path.relative_to(root).parts[0].removesuffix(".py")
-        upward += [
-            (path.name, p) for p in imported_parts(path) if p != own and HEIGHT[p] >= HEIGHT[own]
-        ]
+    for path in ROOT.rglob("*.py"):
+        own = part_of(path.relative_to(ROOT).with_suffix("").parts)
+        used = {part_of(names) for package, *names in imports(path) if package == "asgm"}
+        upward += [(path.name, part) for part in used - {own} if HEIGHT[part] >= HEIGHT[own]]
     assert not upward
+
+
+def test_the_rectifier_reaches_a_set_through_its_engine_alone():
+    paths = [ROOT / "_rectifier.py", *ROOT.glob("_rectify/**/*.py"), *ROOT.glob("_saving/*.py")]
+    reached = [
+        ast.unparse(node)
+        for node in nodes(*paths)
+        if isinstance(node, ast.Attribute) and is_private(node.attr)
+        if ast.unparse(node.value) not in ("self", "cls", "rectifier", "torch")
+    ]
+    assert not reached
+
+
+def test_explainers_know_no_library_of_estimators():
+    used = {name for names in imports(*ROOT.glob("_explainers/**/*.py")) for name in names}
+    assert "xgboost" in libraries.NAMES and not used & {*libraries.NAMES, "libraries", "estimator"}
+
+
+def test_no_chapter_uses_a_private_name():
+    code = [
+        cell.source
+        for path in (ROOT.parent / "notebooks").glob("*.ipynb")
+        for cell in nbformat.read(path, 4).cells
+        if cell.cell_type == "code"
+    ]
+    tokens = (t for text in code for t in tokenize.generate_tokens(io.StringIO(text).readline))
+    names = {token.string for token in tokens if token.type == tokenize.NAME}
+    assert "ModelSet" in names and not [name for name in names if is_private(name)]
 
 
 def test_the_public_names():

@@ -49,7 +49,7 @@ def unassigned_relu(x):
     return x
 
 
-@pytest.mark.filterwarnings("ignore:Setting backward hooks")
+@pytest.mark.filterwarnings("ignore::UserWarning:captum")
 @pytest.mark.parametrize(
     "relu", [nn.ReLU(), nn.ReLU(inplace=True), torch.relu, nn.functional.relu, unassigned_relu]
 )

@@ -21,9 +21,8 @@ from sklearn.svm import SVC
 
 import asgm
 from asgm import methods
-from asgm._explainers.choose import prepare
-from asgm._explainers.identity import identify
-from asgm._explainers.schema import Schema
+from asgm._models.identity import identify
+from asgm._schema import Schema
 
 TABLE, SCORE = table()
 X = np.random.default_rng(0).normal(size=(200, 10)).astype(np.float32)
@@ -118,7 +117,7 @@ REFUSED = [
     (lambda: [forest().fit(X, Y), SVC().fit(X, Y)], {}, "model 1.*share no unit"),
     (lambda: [lambda x: 9 * x[:, 0]], {"output": "probability"}, r"outside \[0, 1\]"),
     (lambda: [lambda x: x[:1, 0]], {}, r"returned shape \(1,\)"),
-    (lambda: [network(2)], {"output": "probabilty"}, "nearest name is 'probability'"),
+    (lambda: [network(2)], {"output": "probabilty"}, "Did you mean 'probability'"),
     (lambda: [network(2)], {"method": "kernel"}, "Unknown method"),
     (lambda: [network(2)], {"device": "gpu"}, "device 'gpu'"),
     (lambda: [network(2)], {"method": "tree"}, "not a tree model"),
@@ -130,14 +129,14 @@ REFUSED = [
 @pytest.mark.parametrize(("make", "options", "message"), REFUSED)
 def test_a_set_that_cannot_work_is_refused(make, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
-        prepare(make(), Schema(X[:4]), **options)
+        asgm.ModelSet(make(), X[:4], **options)
 
 
 def test_a_gap_or_a_lost_column_is_named_with_its_model():
     model = LogisticRegression().fit(FRAME, Y)
     with pytest.raises(ValueError, match="model 0.*NaN.*'pixel3'.*imputer"):
         asgm.ModelSet([model], FRAME[:4]).explain(FRAME[:2].assign(pixel3=np.nan))
-    with pytest.raises(ValueError, match="model 0.*'pixel3'.*nearest name is 'Pixel3'"):
+    with pytest.raises(ValueError, match="model 0.*'pixel3'.*Did you mean 'Pixel3'"):
         asgm.ModelSet([model], FRAME.rename(columns={"pixel3": "Pixel3"}))
 
 
@@ -155,7 +154,7 @@ def test_a_gap_or_a_lost_column_is_named_with_its_model():
         (X, X[:0], "no rows"),
         (X, X[:, :3], r"\(rows, 10\)"),
         (X, np.full((1, 10), -np.inf), "infinite"),
-        (FRAME, FRAME.rename(columns={"pixel3": "pixl3"}), "'pixel3'.*nearest name is 'pixl3'"),
+        (FRAME, FRAME.rename(columns={"pixel3": "pixl3"}), "'pixel3'.*Did you mean 'pixl3'"),
         (FRAME, FRAME.assign(pixel3="high"), "'pixel3'"),
     ],
 )
@@ -186,8 +185,8 @@ def test_the_background_is_copied():
 
 
 def fingerprints(fitted):
-    prepared = prepare(fitted, Schema(TABLE[:5]), output="probability")
-    return [explainer.model.fingerprint() for explainer in prepared.explainers]
+    models = asgm.ModelSet(fitted, TABLE[:5], output="probability")._engine.models
+    return [model.fingerprint() for model in models]
 
 
 def table_models():

@@ -70,9 +70,9 @@ def test_the_full_budget_is_the_standard_explanation(models, sampling):
 
 @pytest.mark.parametrize("budget", [0.4, 1.6])
 def test_stratified_estimates_converge_over_seeds(models, budget):
-    standard, runner = models.explain(X), models._runner
-    designs = [runner.grid.draw(budget, "stratified", seed) for seed in range(150)]
-    misses = np.stack([runner.run(X, standard.target, d)[0] for d in designs]) - standard.values
+    standard, engine = models.explain(X), models._engine
+    designs = [engine.grid.draw(budget, "stratified", seed) for seed in range(150)]
+    misses = np.stack([engine.run(X, standard.target, d).mean for d in designs]) - standard.values
     assert np.mean(misses.mean(0) ** 2) < 3 * np.mean(misses**2) / len(designs)
 
 
@@ -93,11 +93,13 @@ def test_a_row_ignores_its_neighbours_but_not_the_seed(models):
 
 
 def test_a_design_for_each_row_equals_running_them_one_by_one(models):
-    runner, target = models._runner, np.arange(9) % 3
+    engine, target = models._engine, np.arange(9) % 3
     for cells in (3, 12):
-        designs = runner.grid.stratified(cells, np.random.default_rng(0), inputs=9)
-        alone = [runner.run(X[[i]], target[[i]], designs[[i]]) for i in range(9)]
-        np.testing.assert_allclose(runner.run(X, target, designs), np.hstack(alone), atol=1e-6)
+        designs = engine.grid.stratified(cells, np.random.default_rng(0), inputs=9)
+        alone = [engine.run(X[[i]], target[[i]], designs.for_inputs([i])) for i in range(9)]
+        for name, together in engine.run(X, target, designs).arrays().items():
+            each = np.vstack([moments.arrays()[name] for moments in alone])
+            np.testing.assert_allclose(together, each, atol=1e-6)
 
 
 def test_frames_keep_their_names_and_index_and_go_into_shaps_plots():

@@ -2,7 +2,7 @@
 
 import pytest
 
-from asgm.study import book, notebooks, results
+from asgm.study.publishing import book, notebooks, results
 
 NAMES = sorted(path.name for path in book.NOTEBOOKS.glob("*.ipynb"))
 

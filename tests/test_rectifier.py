@@ -44,8 +44,10 @@ def test_the_mean_of_m_models_is_worth_m_models(models):
 
     each = models.explain_each(NEW)
     pairs = np.concatenate([(each[i] + each[j]) / 2 for i in range(7) for j in range(i)])
-    standard, spread = (np.tile(part, (21, 1)) for part in (each.mean(0), each.var(0)))
-    assert accuracy(pairs, pairs, standard, spread, 7)["worth_models"] == pytest.approx(2, rel=1e-4)
+    standard, variance = (np.tile(part, (21, 1)) for part in (each.mean(0), each.var(0)))
+    assert accuracy(pairs, pairs, standard, variance, 7)["worth_models"] == pytest.approx(
+        2, rel=1e-4
+    )
 
 
 def test_adds_up_to_the_sets_prediction(models, rectifier):
@@ -74,21 +76,21 @@ def test_a_row_ignores_its_neighbours(rectifier):
 
 def test_cheap_labels_are_unbiased(models):
     X, target = np.repeat(FIT[:1], 4000, axis=0), np.zeros(4000, int)
-    known = labels.label(models._runner, X, target, 1, seed=0)
-    for estimates, tolerance in [(known.mean, 0.02), (known.spread, 0.15)]:
+    known = labels.label(models._engine, X, target, 1, seed=0)
+    for estimates, tolerance in [(known.mean, 0.02), (known.variance, 0.15)]:
         truth = estimates[known.held[0]]
         miss = estimates[known.learn].mean(0) - truth
         assert np.linalg.norm(miss) < tolerance * np.linalg.norm(truth)
 
 
 def test_cheap_labels_cost_what_is_reported_and_still_teach(models, monkeypatch):
-    cells, run = [], models._runner.run
+    cells, run = [], models._engine.run
 
-    def counted(rows, target, *designs):
-        cells.append(len(rows) * sum(design.shape[1] for design in designs))
-        return run(rows, target, *designs)
+    def counted(rows, target, design):
+        cells.append(len(rows) * design.size)
+        return run(rows, target, design)
 
-    monkeypatch.setattr(models._runner, "run", counted)
+    monkeypatch.setattr(models._engine, "run", counted)
     report = asgm.Rectifier(models, sampling="models", label_budget=1).fit(FIT).report_
     assert report.label_cost == pytest.approx(sum(cells[:-1]) / (600 * 7 * 20))
     assert report.label_cost < 0.35 and report.error_after < report.error_before / 3
@@ -162,7 +164,7 @@ def test_a_table_with_text_dates_and_gaps():
 
 
 def test_says_so_and_returns_an_input_that_it_cannot_beat(models):
-    with pytest.warns(UserWarning, match="did not beat"):
+    with pytest.warns(asgm.exceptions.NoGainWarning, match="did not beat"):
         rectifier = asgm.Rectifier(models, budget=7, steps=5).fit(FIT[:60])
     result, standard = rectifier.explain(NEW), models.explain(NEW)
     assert "does not beat" in str(rectifier.report_)
@@ -171,7 +173,7 @@ def test_says_so_and_returns_an_input_that_it_cannot_beat(models):
 
 
 def test_unfamiliar_targets_are_flagged_and_still_add_up(models, rectifier):
-    with pytest.warns(UserWarning, match="unlike those"):
+    with pytest.warns(asgm.exceptions.UnfamiliarInputWarning, match="unlike those"):
         result = rectifier.explain(NEW, target=0)
     np.testing.assert_allclose(
         result.values.sum(1), models.explain(NEW, target=0).values.sum(1), atol=1e-5
@@ -251,7 +253,7 @@ def test_two_logits_are_not_mirrored_for_being_zero_on_the_background():
         layer.bias = None
     models = asgm.ModelSet(layers, np.zeros((1, 6)))
     rectifier = asgm.Rectifier(models, 2, steps=30).fit(FIT[:100])
-    with pytest.warns(UserWarning, match="unlike those"):
+    with pytest.warns(asgm.exceptions.UnfamiliarInputWarning, match="unlike those"):
         total = rectifier.explain(NEW, target=0).values.sum(1)
     np.testing.assert_allclose(total, models.predict(NEW)[:, 0], atol=1e-5)
 
@@ -263,6 +265,6 @@ def test_a_level_is_the_same_as_an_integer_and_as_a_float():
 
 
 def test_a_label_budget_that_would_save_nothing_gives_exact_labels(models):
-    known = labels.label(models._runner, FIT[:20], np.zeros(20, int), 4, seed=0)
+    known = labels.label(models._engine, FIT[:20], np.zeros(20, int), 4, seed=0)
     assert known.cost == 1
     np.testing.assert_array_equal(known.mean, models.explain(FIT[:20], target=0).values)

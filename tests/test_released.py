@@ -6,9 +6,11 @@
 import argparse
 import inspect
 import json
+import runpy
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import nbformat
 import pytest
@@ -96,6 +98,16 @@ def test_a_documented_command_keeps_its_options(module, words):
     command = [sys.executable, "-m", f"asgm.study.{module}", "--help"]
     said = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert set(words.split()) <= set(said.replace(",", " ").replace("[", " ").split())
+
+
+@pytest.mark.parametrize("module", ["scorecard", "cover", "datasets"])
+def test_a_documented_command_runs_its_job(module):
+    job = {"datasets": "experiments.datasets.bundle_samples"}.get(
+        module, f"publishing.{module}.main"
+    )
+    with mock.patch(f"asgm.study.{job}") as called:
+        runpy.run_path(str(ROOT / "asgm" / "study" / f"{module}.py"), run_name="__main__")
+    called.assert_called_once_with()
 
 
 def test_the_documented_import_reads_a_chapter():

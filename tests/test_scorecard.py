@@ -2,7 +2,7 @@
 
 import re
 
-from asgm.study import claims, scorecard
+from asgm.study.publishing import claims, scorecard
 
 
 def test_no_table_or_figure_is_missing():

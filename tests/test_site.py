@@ -9,7 +9,7 @@ from urllib.request import url2pathname
 import pytest
 from playwright.sync_api import sync_playwright
 
-from asgm.study import site
+from asgm.study.publishing import site
 
 CHAPTERS = sorted((site.ROOT / "notebooks").glob("*.ipynb"))
 PAGES = [

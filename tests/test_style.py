@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from skimage.color import deltaE_cie76, rgb2lab
 
-from asgm.study import style
+from asgm.study.publishing import style
 
 # Machado, Oliveira and Fernandes (2009), at full severity, on linear RGB.
 VISION = {

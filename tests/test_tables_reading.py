@@ -9,10 +9,10 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from asgm._tables import cells, limits
-from asgm._tables.columns import Column, Encoder
-from asgm._tables.dataset import read_dataset
-from asgm._tables.table import ReadOptions, Table
+from asgm._tables.reading import cells, limits
+from asgm._tables.reading.columns import Column, Encoder
+from asgm._tables.reading.dataset import read_dataset
+from asgm._tables.reading.table import ReadOptions, Table
 
 CLEAN = """\
 unit price,city,opened

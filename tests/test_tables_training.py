@@ -5,15 +5,15 @@ import pytest
 from sklearn.metrics import r2_score
 
 from asgm._tables import stability, training
-from asgm._tables.columns import Column
-from asgm._tables.dataset import Dataset, Schema
+from asgm._tables.reading.columns import Column
+from asgm._tables.reading.dataset import TableSchema, TrainingTable
 
 
 def dataset(X, y, classes=()):
     task = {0: "regression", 2: "binary"}.get(len(classes), "multiclass")
     features = [Column(f"x{i}", "number") for i in range(X.shape[1])]
-    schema = Schema(task, Column("y", "number", list(classes)), features, [], [])
-    return Dataset(schema, X, y, np.arange(len(y)))
+    schema = TableSchema(task, Column("y", "number", list(classes)), features, [], [])
+    return TrainingTable(schema, X, y, np.arange(len(y)))
 
 
 X = np.random.default_rng(0).normal(size=(400, 3))
@@ -61,3 +61,14 @@ def test_stability_worked_by_hand():
     np.testing.assert_allclose(found.sign_agreement, [1, 2 / 3, np.nan])
     assert (found.other_leader, found.other_top, found.flipped) == (1 / 3, 0, 1 / 3)
     np.testing.assert_allclose(found.distance**2, np.array([4, 8, 20]) / 17)
+
+
+def test_a_network_that_swallows_ctrl_c_still_stops_the_fit(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("sklearn.neural_network.MLPRegressor._backprop", interrupt)
+    X = np.random.default_rng(0).normal(size=(50, 1))
+    schema = TableSchema("regression", Column("y", "number"), [Column("x", "number")], [0], [])
+    with pytest.raises(KeyboardInterrupt):
+        training._train("network", X, X[:, 0], schema, (0, 0))

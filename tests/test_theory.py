@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import asgm
-from asgm.study import theory
+from asgm.study.experiments import theory
 
 POINTS = theory.grid(6, 3)
 

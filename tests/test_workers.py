@@ -12,9 +12,10 @@ import torch
 from torch import nn
 
 import asgm
-from asgm import _runner, _workers
-from asgm._explainers.watching import unfused
-from asgm._workers import Workers
+from asgm._engine import runner
+from asgm._engine import workers as _workers
+from asgm._engine.workers import Workers
+from asgm._models.watching import unfused
 
 RNG = np.random.default_rng(0)
 BACKGROUND, X = RNG.normal(size=(4, 5)).astype("f"), RNG.normal(size=(24, 5)).astype("f")
@@ -22,7 +23,7 @@ BACKGROUND, X = RNG.normal(size=(4, 5)).astype("f"), RNG.normal(size=(24, 5)).as
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(_runner, "_BLOCK_ROWS", 1)  # More tasks than may be under way at once.
+    monkeypatch.setattr(runner, "_BLOCK_ROWS", 1)  # More tasks than may be under way at once.
 
 
 def portable():

@@ -1,43 +1,43 @@
-"""What every model adapter and every explainer provides."""
+"""What every explainer is given, and what it provides."""
 
 from abc import ABC, abstractmethod
-from typing import Any, Literal, TypeAlias
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import numpy as np
-import pandas as pd
-from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
-Rows: TypeAlias = Array | pd.DataFrame
-Unit: TypeAlias = Literal["raw", "probability"]
+from asgm._models.base import Model
+from asgm._outputs import Unit
+from asgm._rows import Array, Rows
+from asgm._schema import Schema
+
+_Value = TypeVar("_Value")
 
 
-class Model(ABC):
-    """A user's fitted model behind one interface.
+@dataclass(frozen=True, eq=False)
+class References:
+    """The rows that some inputs are compared with.
 
     Attributes:
-        name: How messages refer to it, such as ``"model 3 (RandomForestClassifier)"``.
-        units: The units that it can give, its own first.
-        classes: Its class labels, where it knows them.
-        copied: Whether it is a private copy, which the user cannot change.
+        pool: Rows laid out as the inputs are. It need not be the set's background.
+        picks: Positions in the pool: (1, k) for all inputs alike, or (inputs, k).
     """
 
-    name: str
-    units: tuple[Unit, ...]
-    classes: tuple[Any, ...] | None = None
-    copied: bool = True
+    pool: Rows
+    picks: Array
 
-    @abstractmethod
-    def predict(self, rows: Rows, output: Unit) -> Array:
-        """Return (rows, outputs): one column per class, so two for a binary classifier."""
+    @property
+    def shared(self) -> bool:
+        return len(self.picks) == 1
 
-    @abstractmethod
-    def fingerprint(self) -> str | None:
-        """Digest all that decides the predictions, or return None where that cannot be done."""
+    def for_each(self, inputs: int) -> Array:
+        """Return the picks as (inputs, k)."""
+        return np.broadcast_to(self.picks, (inputs, self.picks.shape[1]))
 
 
 class Explainer(ABC):
-    """Attributions of one model, in one unit, against rows of one background.
+    """Attributions of one model, in one unit, to the players of one schema.
 
     Attributes:
         name: The method, as ``ModelSet.methods`` shows it.
@@ -48,44 +48,45 @@ class Explainer(ABC):
     name: str
     additive: bool = True
 
-    def __init__(self, model: Model, background: Rows, output: Unit) -> None:
+    def __init__(self, model: Model, schema: Schema, output: Unit) -> None:
         self.model = model
-        self.background = background
+        self.schema = schema
         self.output = output
         self.fixed = model.copied
+        self._remembered: dict[str, tuple[Rows, Any]] = {}
 
     def predict(self, rows: Rows) -> Array:
         """Return the model's (rows, outputs) in this unit."""
+        result = self._predict(rows)
+        if not np.isfinite(result).all():
+            raise ValueError(
+                f"{self.model.name} predicts NaN or infinity. Check its weights and inputs."
+            )
+        return result
+
+    def _predict(self, rows: Rows) -> Array:
         return self.model.predict(rows, self.output)
 
+    def predict_pool(self, pool: Rows) -> Array:
+        """As `predict`, for rows that are likely to be asked about again."""
+        return self._remember("predictions", pool, self.predict)
+
     @abstractmethod
-    def attribute(self, rows: Rows, target: Array, references: Array) -> Array:
-        """Return (rows, *features), the mean over the references of one-reference attributions.
+    def attribute(self, rows: Rows, target: Array, references: References) -> Array:
+        """Return (rows, players), the mean over the references of one-reference attributions.
 
         Args:
-            rows: The inputs, laid out as the background is.
+            rows: The inputs, laid out as the schema says.
             target: (rows,) the column of ``Model.predict`` to explain.
-            references: (k,) indices into the background.
         """
-
-    def attribute_paired(self, rows: Rows, target: Array, references: Array) -> Array:
-        """As `attribute`, but each row has its own references: they are (rows, k)."""
-        total = np.zeros((len(rows), *rows.shape[1:]))
-        for reference in np.unique(references):
-            (users,) = np.nonzero((references == reference).any(axis=1))
-            total[users] += self.attribute(take(rows, users), target[users], reference[None])
-        return total / references.shape[1]
 
     @abstractmethod
     def fingerprint(self) -> str | None:
         """Name the algorithm, its version and its settings; None keeps results out of the cache."""
 
-
-def take(rows: Rows, index: Array | slice) -> Rows:
-    """Select rows by position."""
-    return rows.iloc[index] if isinstance(rows, pd.DataFrame) else rows[index]
-
-
-def blocks(length: int, size: int) -> list[slice]:
-    """Cut `length` positions into slices of `size`; the last may be shorter."""
-    return [slice(start, start + size) for start in range(0, length, size)]
+    def _remember(self, what: str, pool: Rows, compute: Callable[[Rows], _Value]) -> _Value:
+        """Return ``compute(pool)``, which is kept until another pool is asked about."""
+        known = self._remembered.get(what)
+        if known is None or known[0] is not pool:
+            known = self._remembered[what] = pool, compute(pool)
+        return known[1]

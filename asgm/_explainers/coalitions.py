@@ -7,10 +7,12 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from asgm._explainers.base import Array, Model, Rows, Unit, take
-from asgm._explainers.encoding import Encoding
-from asgm._explainers.estimators import EstimatorModel
+from asgm._explainers.base import References
 from asgm._explainers.shapley import ShapleyExplainer
+from asgm._models.base import Model
+from asgm._outputs import Unit
+from asgm._rows import Array, Rows, take
+from asgm._schema import Schema
 
 BATCH_VALUES = 2**21
 MOST_EXACT_FEATURES = 16
@@ -21,19 +23,20 @@ PAIRS_TIMES_FEATURES = 6900
 class _Mixer:
     """Predictions on mixtures of some inputs and some references, each encoded once.
 
-    Its methods take positions among the inputs, and among the `used` rows of the background.
+    Its methods take positions among the inputs, and among the `used` rows of the pool.
     """
 
     def __init__(
-        self, explainer: "_CoalitionExplainer", rows: Rows, target: Array, used: Array
+        self, explainer: "_CoalitionExplainer", rows: Rows, target: Array, references: References
     ) -> None:
-        self.explainer, self.target, self.used = explainer, target, used
-        encoding = explainer.encoding
-        inputs = rows if encoding is None else encoding.encode(rows)
-        self.groups = np.arange(explainer.features) if encoding is None else encoding.groups
-        self.offset = len(used)
-        self.pool = _stack(take(explainer.encoded_background, used), inputs)
-        self.batch = max(1, BATCH_VALUES // len(self.groups))
+        self.explainer, self.target = explainer, target
+        self.used = np.unique(references.picks)
+        model, players = explainer.model, explainer.schema.players.of_feature
+        self.players = players if model.sources is None else players[model.sources]
+        self.offset = len(self.used)
+        pool = explainer._remember("encoded", references.pool, model.encode)
+        self.pool = _stack(take(pool, self.used), model.encode(rows))
+        self.batch = max(1, BATCH_VALUES // len(self.players))
         self.cells = _cells(self.pool)
         self.origin = np.concatenate(
             [
@@ -47,7 +50,7 @@ class _Mixer:
         a, b = self.cells[self.offset + row], self.cells[reference]
         pair, column = np.nonzero((a != b) & ((a == a) | (b == b)))
         result = np.zeros((len(row), self.explainer.features), dtype=bool)
-        result[pair, self.groups[column]] = True
+        result[pair, self.players[column]] = True
         return result
 
     def ends(self, row: Array, reference: Array) -> tuple[Array, Array]:
@@ -72,8 +75,7 @@ class _Mixer:
         return self._predict(mixed)[np.arange(len(row)), self.target[row]]
 
     def _predict(self, rows: Rows) -> Array:
-        predictor = self.explainer.encoding or self.explainer.model
-        return np.asarray(predictor.predict(rows, self.explainer.output), dtype=float)
+        return np.asarray(self.explainer.model.predict_encoded(rows, self.explainer.output), float)
 
 
 class _CoalitionExplainer(ShapleyExplainer):
@@ -81,15 +83,7 @@ class _CoalitionExplainer(ShapleyExplainer):
 
     @property
     def features(self) -> int:
-        return math.prod(self.background.shape[1:])
-
-    @cached_property
-    def encoding(self) -> Encoding | None:
-        return Encoding(self.model) if isinstance(self.model, EstimatorModel) else None
-
-    @cached_property
-    def encoded_background(self) -> Rows:
-        return self.background if self.encoding is None else self.encoding.encode(self.background)
+        return len(self.schema.players)
 
     @abstractmethod
     def _mixtures(self) -> int:
@@ -99,16 +93,16 @@ class _CoalitionExplainer(ShapleyExplainer):
     def _pairs(self, mixer: _Mixer, row: Array, reference: Array) -> Array:
         """Return (pairs, features), the Shapley values of each input against one reference."""
 
-    def _values(self, rows: Rows, target: Array, references: Array) -> Array:
-        mixer = _Mixer(self, rows, target, np.unique(references))
+    def _values(self, rows: Rows, target: Array, references: References) -> Array:
+        mixer, picks = _Mixer(self, rows, target, references), references.for_each(len(rows))
         total = np.zeros((len(rows), self.features))
         size = max(1, mixer.batch // self._mixtures())
-        for start in range(0, references.size, size):
-            pair = np.arange(start, min(start + size, references.size))
-            row, slot = np.divmod(pair, references.shape[1])
-            reference = np.searchsorted(mixer.used, references[row, slot])
+        for start in range(0, picks.size, size):
+            pair = np.arange(start, min(start + size, picks.size))
+            row, slot = np.divmod(pair, picks.shape[1])
+            reference = np.searchsorted(mixer.used, picks[row, slot])
             np.add.at(total, row, self._pairs(mixer, row, reference))
-        return total / references.shape[1]
+        return total / picks.shape[1]
 
 
 class ExactExplainer(_CoalitionExplainer):
@@ -116,8 +110,8 @@ class ExactExplainer(_CoalitionExplainer):
 
     name = "exact"
 
-    def __init__(self, model: Model, background: Rows, output: Unit) -> None:
-        super().__init__(model, background, output)
+    def __init__(self, model: Model, schema: Schema, output: Unit) -> None:
+        super().__init__(model, schema, output)
         if self.features > MOST_EXACT_FEATURES:
             raise ValueError(
                 f"method='exact' takes at most {MOST_EXACT_FEATURES} features, but {model.name} "
@@ -145,7 +139,7 @@ class ExactExplainer(_CoalitionExplainer):
         worth = np.empty(same_as.shape)
         for start in range(0, len(pair), mixer.batch):
             p, c = pair[start : start + mixer.batch], coalition[start : start + mixer.batch]
-            worth[p, c] = mixer.predict(row[p], reference[p], members[c][:, mixer.groups])
+            worth[p, c] = mixer.predict(row[p], reference[p], members[c][:, mixer.players])
         worth = np.take_along_axis(worth, same_as, axis=1)
         return np.asarray((worth - worth[:, :1]) @ weights * differs)
 
@@ -165,12 +159,11 @@ class PermutationExplainer(_CoalitionExplainer):
 
     name = "permutation"
 
-    def __init__(self, model: Model, background: Rows, output: Unit, seed: int) -> None:
-        super().__init__(model, background, output)
+    def __init__(self, model: Model, schema: Schema, output: Unit, seed: int) -> None:
+        super().__init__(model, schema, output)
         self.seed = seed
         total = max(FEWEST_PAIRS, PAIRS_TIMES_FEATURES / self.features)
-        linear = output == "raw" and self.encoding is not None and self.encoding.is_linear()
-        self.pairs = 1 if linear else math.ceil(total / len(background))
+        self.pairs = 1 if model.is_linear(output) else math.ceil(total / len(schema.background))
         self._drawn: dict[int, Array] = {}
 
     def _ranks(self, reference: int) -> Array:
@@ -195,7 +188,7 @@ class PermutationExplainer(_CoalitionExplainer):
         pair = walk // orders
         start, worth = mixer.ends(row[pair], reference[pair])
         (inner,) = np.nonzero(walk[:-1] == walk[1:])
-        column_ranks = np.ascontiguousarray(ranks[:, mixer.groups])
+        column_ranks = np.ascontiguousarray(ranks[:, mixer.players])
         for first in range(0, len(inner), mixer.batch):
             i = inner[first : first + mixer.batch]
             mask = column_ranks[walk[i]] <= step[i, None].astype(ranks.dtype)

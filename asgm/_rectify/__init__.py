@@ -1,1 +1,1 @@
-"""The rectifier: its inputs, networks, training, calibration, report and files."""
+"""The rectifier: its inputs, networks, training, calibration and report."""

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from asgm._explainers.base import Array
+from asgm._rows import Array
 
 
 def scores(error: Array, size: Array, varies: Array) -> Array:

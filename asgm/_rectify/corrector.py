@@ -7,17 +7,26 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from asgm._explainers.base import Array, blocks
 from asgm._rectify import training
-from asgm._rectify.base import Batch, Network, Sizes
+from asgm._rectify.networks.base import Batch, Network, Sizes
+from asgm._rows import Array, blocks
 from asgm._torch import full_precision, seeded
+
+# The uncertainty network's loss is the squared miss of the models' variance, plus the negative
+# Laplace log-likelihood of the rectifier's error. These are their weights.
+_VARIANCE_WEIGHT, _ERROR_WEIGHT = 10, 0.2
+# Added to that network's outputs, which start at zero, so that it starts near the typical sizes.
+_DEVIATION_START, _SIZE_START = 0.7, 0.5
+_LEAST_SIZE = 0.02  # As a share of the typical error. It keeps the likelihood finite.
+_LARGEST_INPUT = 20  # In typical sizes. What lies further out is shown to the networks as this.
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """What is known of some inputs when they are to be explained. See `Batch` for the first six.
+    """What is known of some inputs when they are to be explained. See `Batch` for the rest.
 
     Attributes:
+        variance: (n, features) between the models' estimates in the cheap explanation (ddof=0).
         varies: (n, features) False where the explanation is known to be zero.
         shortfall: (n,) what the cheap explanation lacks of the standard one's sum; None if unknown.
     """
@@ -25,7 +34,7 @@ class Evidence:
     x: Array
     code: Array
     sampled: Array
-    spread: Array
+    variance: Array
     label: Array
     context: Array
     varies: Array
@@ -51,7 +60,7 @@ class Corrector(nn.Module):
         with seeded(seed):
             self.explanation, self.uncertainty = (kind(sizes, u, dropout) for u in (False, True))
         self.scale = nn.Module()
-        for name in "centre x sampled spread output share variance error".split():
+        for name in "centre x sampled deviation output share model_deviation error".split():
             self.scale.register_buffer(name, torch.ones(sizes.layout.size))
         self.scale.register_buffer("context", torch.ones(2, sizes.context))
         self.eval()
@@ -85,7 +94,10 @@ class Corrector(nn.Module):
             deviation, size = self._sizes(net, Batch(*(tensor[i] for tensor in batch)))
             laplace = errors[i] / size + (size / unit).log()
             miss = (deviation.square() * varies[i] - variances[i]) / variance_unit
-            return 10 * miss.square().mean() + 0.2 * (laplace * varies[i]).mean()
+            return (
+                _VARIANCE_WEIGHT * miss.square().mean()
+                + _ERROR_WEIGHT * (laplace * varies[i]).mean()
+            )
 
         with seeded(seed, device), full_precision(device), torch.enable_grad():
             for net in (network, self.uncertainty):
@@ -103,7 +115,7 @@ class Corrector(nn.Module):
                     [error(network, i) for i in torch.arange(len(mean)).split(64)]
                 ).abs()
             typical = errors.sum(0) / varies.sum(0).clamp_min(1)
-            scale.error = (typical + 0.02 * typical.mean()).clamp_min(1e-6 * unit)
+            scale.error = (typical + _LEAST_SIZE * typical.mean()).clamp_min(1e-6 * unit)
             training.train(self.uncertainty, uncertainty_loss, rows, valid, -(-steps // 3), *pace)
 
     def predict(self, evidence: Evidence, learned: Array) -> tuple[Array, Array, Array]:
@@ -143,9 +155,9 @@ class Corrector(nn.Module):
 
     def _sizes(self, net: nn.Module, batch: Batch) -> tuple[Tensor, Tensor]:
         deviation, size = net(batch).unbind(1)
-        return self.scale.variance * (0.7 + deviation), self.scale.error * (
-            functional.softplus(0.5 + size) + 0.02
-        )
+        deviation = self.scale.model_deviation * (_DEVIATION_START + deviation)
+        size = self.scale.error * (functional.softplus(_SIZE_START + size) + _LEAST_SIZE)
+        return deviation, size
 
     def _learn_scales(
         self, evidence: Evidence, mean: Tensor, wanted: Tensor, variance: Tensor
@@ -163,14 +175,14 @@ class Corrector(nn.Module):
         x = self._tensor(evidence.x)
         scale.x = size((x - scale.centre).nan_to_num(), by_column)
         scale.sampled = size(mean, by_column and residual)
-        scale.spread = size(self._tensor(evidence.spread).sqrt(), by_column and residual)
+        scale.deviation = size(self._tensor(evidence.variance).sqrt(), by_column and residual)
         errs = (wanted / _rms(wanted)).square().mean(0)
         scale.share = errs + 1e-9
         scale.output = (
             size(wanted, by_column) * ((errs > 0) | (not by_column)) if residual else scale.sampled
         )
         deviation = variance.mean(0).clamp_min(0).sqrt()
-        scale.variance = (
+        scale.model_deviation = (
             deviation
             if by_column
             else deviation.square().mean().sqrt().expand_as(deviation).clone()
@@ -180,13 +192,15 @@ class Corrector(nn.Module):
 
     def _batch(self, evidence: Evidence) -> Batch:
         scale, tensor = self.scale, self._tensor
+        x = ((tensor(evidence.x) - scale.centre) / scale.x).nan_to_num_()
+        context = (tensor(evidence.context) - scale.context[0]) / scale.context[1]
         return Batch(
-            ((tensor(evidence.x) - scale.centre) / scale.x).nan_to_num_().clamp_(-20, 20),
+            x.clamp_(-_LARGEST_INPUT, _LARGEST_INPUT),
             tensor(evidence.code),
             tensor(evidence.sampled) / scale.sampled,
-            tensor(evidence.spread).sqrt() / scale.spread,
+            tensor(evidence.variance).sqrt() / scale.deviation,
             tensor(evidence.label).long(),
-            ((tensor(evidence.context) - scale.context[0]) / scale.context[1]).clamp_(-20, 20),
+            context.clamp_(-_LARGEST_INPUT, _LARGEST_INPUT),
         )
 
     def _tensor(self, array: Array | None) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from asgm._explainers.base import Array, Rows
+from asgm._rows import Array, Rows
 
 _KNOTS = 17
 _LEVELS = 32

@@ -6,24 +6,22 @@ import time
 import numpy as np
 import torch
 
-from asgm._explainers.base import Array, Rows, take
+from asgm._engine.moments import unbiased
 from asgm._rectify import calibration, features, labels, report
-from asgm._rectify.base import Sizes
 from asgm._rectify.corrector import Corrector
-from asgm._rectify.fitted import Fitted
 from asgm._rectify.inputs import Sampler
-from asgm._rectify.settings import LAYOUTS
+from asgm._rectify.learned import Learned
+from asgm._rectify.networks import LAYOUTS
+from asgm._rectify.networks.base import Sizes
+from asgm._rows import Array, Rows, take
 
 VERSION = 2  # Raise it when the same inputs would fit to other results.
 
 
-def fit(sampler: Sampler, rows: Rows, target: Array | None) -> Fitted:
+def fit(sampler: Sampler, rows: Rows, target: Array | None) -> Learned:
     """Fit on the rows, for the given output columns or else the default ones."""
-    models, settings = sampler.models, sampler.settings
-    background, stores = (
-        models._schema.background,
-        {m._runner.store for m in (models, sampler.source)},
-    )
+    engine, settings = sampler.engine, sampler.settings
+    background, stores = engine.schema.background, {engine.store, sampler.source.store}
     layout = features.Layout.of(
         background, settings.network if settings.network in LAYOUTS else None
     )
@@ -35,9 +33,9 @@ def fit(sampler: Sampler, rows: Rows, target: Array | None) -> Fitted:
         return clock[-1] - clock[-2]
 
     predicted = sampler.predict(rows)
-    columns = models._columns(rows, None, predicted) if target is None else target
+    columns = engine.columns(rows, None, predicted) if target is None else target
     predicting = lap()
-    known = labels.label(models._runner, rows, columns, settings.label_budget, settings.seed)
+    known = labels.label(engine, rows, columns, settings.label_budget, settings.seed)
     labelling = lap()
     codes = features.learn_codes(take(rows, known.learn), layout)
     seen = np.unique(columns[known.learn[: -known.n_valid]])
@@ -52,8 +50,8 @@ def fit(sampler: Sampler, rows: Rows, target: Array | None) -> Fitted:
         corrector = Corrector(settings.kind, sizes, settings.dropout, settings.seed)
         references = features.encode(background, codes)[0]
         corrector.scale.centre = torch.tensor(references).nanmean(0).nan_to_num()
-        variance = known.spread[known.learn] * (len(models) / max(1, len(models) - 1))
-        corrector.to(models._device).fit(
+        variance = unbiased(known.variance[known.learn], len(engine))
+        corrector.to(engine.device).fit(
             evidence[known.learn],
             known.mean[known.learn],
             variance,
@@ -75,7 +73,7 @@ def fit(sampler: Sampler, rows: Rows, target: Array | None) -> Fitted:
     break_even = (clock[-1] - clock[0]) / saving if saving > 0 else math.inf
     findings = report.Report(
         helps=helps,
-        **report.accuracy(before, after, standard, known.spread[known.held], len(models)),
+        **report.accuracy(before, after, standard, known.variance[known.held], len(engine)),
         coverage=calibration.coverage(after - standard, size, held.varies, 0.9),
         label_cost=known.cost,
         label_seconds=predicting + labelling + sampling,
@@ -83,4 +81,4 @@ def fit(sampler: Sampler, rows: Rows, target: Array | None) -> Fitted:
         break_even=break_even if hits == sum(store.hits for store in stores) else None,
     )
     scores = calibration.scores(after - standard, size, held.varies)
-    return Fitted(corrector, sizes, codes, seen, target is None, scores, findings)
+    return Learned(corrector, sizes, codes, seen, target is None, scores, findings)

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from asgm._explainers.base import Array, Rows, take
-from asgm._runner import Runner
+from asgm._engine.engine import Engine
+from asgm._rows import Array, Rows, take
 
 FEWEST_INPUTS = 12
 
 
 @dataclass(frozen=True)
 class Labels:
-    """The mean and the spread (ddof=0) over the models, each (inputs, features).
+    """The mean and the variance (ddof=0) over the models, each (inputs, features).
 
     Attributes:
         learn: The rows for training, followed by `n_valid` that decide when it stops.
@@ -23,7 +23,7 @@ class Labels:
     """
 
     mean: Array
-    spread: Array
+    variance: Array
     learn: Array
     n_valid: int
     held: Array
@@ -31,15 +31,15 @@ class Labels:
     seconds_each: float
 
 
-def label(runner: Runner, rows: Rows, target: Array, budget: float | None, seed: int) -> Labels:
+def label(engine: Engine, rows: Rows, target: Array, budget: float | None, seed: int) -> Labels:
     """Label with the standard explanation or, given a budget, with unbiased estimates."""
-    count, grid = len(rows), runner.grid
+    count, grid = len(rows), engine.grid
     if count < FEWEST_INPUTS:
         raise ValueError(
             f"fit needs at least {FEWEST_INPUTS} inputs, better some hundreds, and got {count}. "
             "For so few, ModelSet.explain costs no more."
         )
-    standard, cells = grid.whole(range(grid.models)), grid.cells(budget)
+    standard, cells = grid.whole(), grid.cells(budget)
     cheap = cells + max(cells, 2 * grid.models) < standard.size  # With the variance's cells.
     n_held = int(np.clip(count * (0.04 if cheap else 0.1), min(count // 4, 50), 300))
     # The split is the same for every seed, so that fits can share their cached labels.
@@ -47,17 +47,19 @@ def label(runner: Runner, rows: Rows, target: Array, budget: float | None, seed:
     n_valid = int(np.clip(count // 14, min(count // 6, 30), 300))
     exact = held if cheap else np.arange(count)
     start = time.perf_counter()
-    known = runner.run(take(rows, exact), target[exact], standard)
+    known = engine.run(take(rows, exact), target[exact], standard)
     seconds_each = (time.perf_counter() - start) / len(exact)
     if not cheap:
-        return Labels(*known, learn, n_valid, held, 1.0, seconds_each)
+        return Labels(known.mean, known.variance(), learn, n_valid, held, 1.0, seconds_each)
 
     # Each input gets its own design. Under a shared one, the labels' error would be a function of
     # the input, and the network would learn it.
     rng, job = np.random.default_rng([seed, 1]), (take(rows, learn), target[learn])
     design, twins = grid.stratified(cells, rng, len(learn)), grid.twins(cells, rng, len(learn))
-    estimates = runner.run(*job, design)[0], runner.run(*job, *twins)[1]
     back = np.argsort(np.r_[held, learn])
-    mean, spread = (np.concatenate(pair)[back] for pair in zip(known, estimates, strict=True))
-    cost = (design.size + 2 * twins[0].size + n_held * standard.size) / (count * standard.size)
-    return Labels(mean, spread, learn, n_valid, held, cost, seconds_each)
+    mean = np.concatenate([known.mean, engine.run(*job, design).mean])[back]
+    variance = np.concatenate([known.variance(), engine.run(*job, twins).covariance()])[back]
+    spent = len(learn) * (design.size + twins.size) + n_held * standard.size
+    return Labels(
+        mean, variance, learn, n_valid, held, spent / (count * standard.size), seconds_each
+    )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from asgm._explainers.base import Array
+from asgm._rows import Array
 from asgm.metrics import sign_agreement
 
 
@@ -94,9 +94,9 @@ class Report:
         ]
 
 
-def accuracy(before: Array, after: Array, standard: Array, spread: Array, models: int) -> dict:
+def accuracy(before: Array, after: Array, standard: Array, variance: Array, models: int) -> dict:
     """Return the report's fields that compare explanations, each (inputs, features)."""
-    single = float(spread.mean(dtype=float))
+    single = float(variance.mean(dtype=float))
     error_before, error_after = (
         float(np.square(values - standard, dtype=float).mean()) for values in (before, after)
     )

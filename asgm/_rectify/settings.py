@@ -3,17 +3,9 @@
 import numbers
 from dataclasses import dataclass
 
-from asgm._rectify import paper
-from asgm._rectify.base import Network
-from asgm._rectify.default import Default
-
-LAYOUTS = ("image", "sequence", "table")
-NETWORKS: dict[str, type[Network]] = {
-    **dict.fromkeys(["auto", *LAYOUTS, "input-only"], Default),
-    "linear": paper.Linear,
-    "conv-deconv": paper.ConvDeconv,
-    "pca": paper.Pca,
-}
+from asgm._names import choose_from
+from asgm._rectify.networks import NETWORKS
+from asgm._rectify.networks.base import Network
 
 
 @dataclass(frozen=True)
@@ -30,8 +22,9 @@ class Settings:
 
     def __post_init__(self) -> None:
         if not isinstance(self.network, str) or self.network not in NETWORKS:
-            choices = ", ".join(map(repr, NETWORKS))
-            raise ValueError(f"Unknown network {self.network!r}. Choose from {choices}.")
+            raise ValueError(
+                f"Unknown network {self.network!r}.{choose_from(self.network, NETWORKS)}"
+            )
         if not isinstance(self.dropout, numbers.Real) or not 0 <= float(self.dropout) < 1:
             raise ValueError(f"dropout must be at least 0 and below 1, not {self.dropout!r}.")
         if self.dropout and self.network == "linear":

@@ -8,20 +8,20 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from asgm._explainers.base import Array
 from asgm._files import atomic_file
-from asgm._tables.cells import fold
-from asgm._tables.columns import Encoder
-from asgm._tables.folder import Fitted
+from asgm._rows import Array
+from asgm._tables.fitted import TableFit
 from asgm._tables.journal import Journal
-from asgm._tables.table import Table
+from asgm._tables.reading.cells import fold
+from asgm._tables.reading.columns import Encoder
+from asgm._tables.reading.table import Table
 
 CHUNK_ROWS = 1000
 _PLAIN_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?([eE][+-]?\d+)?")
 
 
 def explain_table(
-    fitted: Fitted,
+    fitted: TableFit,
     table: Table,
     out: Path,
     journal: Journal,
@@ -72,7 +72,9 @@ def as_text(text: str) -> str:
     return f"'{text}" if risky and not _PLAIN_NUMBER.fullmatch(text) else text
 
 
-def _explain(fitted: Fitted, X: Array, variance: bool, level: float | None) -> tuple[Array, Array]:
+def _explain(
+    fitted: TableFit, X: Array, variance: bool, level: float | None
+) -> tuple[Array, Array]:
     """Return the (rows,) class explained, and (rows, columns) in the order of the header."""
     result = fitted.explain(X)
     target = np.asarray(result.target)
@@ -87,7 +89,7 @@ def _explain(fitted: Fitted, X: Array, variance: bool, level: float | None) -> t
     return target, np.column_stack([prediction, result.base_values, *shown]) + 0.0  # no -0
 
 
-def _header(fitted: Fitted, keep: list[str], variance: bool, intervals: bool) -> list[str]:
+def _header(fitted: TableFit, keep: list[str], variance: bool, intervals: bool) -> list[str]:
     """Features keep their names; any other column gives way, by taking a trailing underscore."""
     schema, taken = fitted.schema, set[str]()
 

@@ -8,11 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from asgm._rectify.rectifier import Rectifier
-from asgm._tables import FAMILIES, folder, report, training
-from asgm._tables.dataset import Dataset
-from asgm._tables.folder import Fitted
+from asgm._rectifier import Rectifier
+from asgm._saving.folder_1 import SavedFit
+from asgm._tables import FAMILIES, report, training
+from asgm._tables.fitted import TableFit
 from asgm._tables.journal import Journal
+from asgm._tables.reading.dataset import TrainingTable
+from asgm.exceptions import NoGainWarning
 
 REFERENCES = 100
 FEWEST_RECTIFIER_ROWS = 500
@@ -20,7 +22,7 @@ WIDE = 100  # features; beyond it, explaining by permutation takes too long to b
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class FitFlags:
     """The flags of ``asgm fit`` that shape the set."""
 
     models: int
@@ -31,7 +33,9 @@ class Settings:
     jobs: int
 
 
-def fit_table(data: Dataset, name: str, settings: Settings, out: Path, journal: Journal) -> Fitted:
+def fit_table(
+    data: TrainingTable, name: str, settings: FitFlags, out: Path, journal: Journal
+) -> TableFit:
     """Train a set and its rectifier, and write them and the report into the empty folder `out`."""
     journal.note(*data.notes, _describe(data))
     journal.warn(data.warnings)
@@ -43,9 +47,11 @@ def fit_table(data: Dataset, name: str, settings: Settings, out: Path, journal: 
     trained = _train(data, settings, journal)
     members = [candidate.model for candidate in trained.kept]
     references = training.choose_references(data, REFERENCES)
-    fitted = Fitted(data.schema, members, references, settings.seed, settings.jobs, progress=None)
+    fitted = TableFit(
+        SavedFit(data.schema, members, references, settings.seed), settings.jobs, progress=None
+    )
     _rectify(fitted, data, settings, journal)
-    folder.save(fitted, out)
+    fitted.save(out)
 
     sample = trained.held_out[: _affordable(data, 150, 40)]
     journal.note(
@@ -58,7 +64,7 @@ def fit_table(data: Dataset, name: str, settings: Settings, out: Path, journal: 
     return fitted
 
 
-def _describe(data: Dataset) -> str:
+def _describe(data: TrainingTable) -> str:
     schema = data.schema
     classes = schema.target.levels
     if schema.task == "binary":
@@ -74,7 +80,7 @@ def _describe(data: Dataset) -> str:
     )
 
 
-def _train(data: Dataset, settings: Settings, journal: Journal) -> training.TrainedSet:
+def _train(data: TrainingTable, settings: FitFlags, journal: Journal) -> training.Trials:
     families = settings.families or FAMILIES
     if not settings.families and len(data.schema.features) > WIDE:
         families = ["xgboost"] * (data.schema.task == "regression") + ["forest", "extra-trees"]
@@ -111,8 +117,8 @@ def _train(data: Dataset, settings: Settings, journal: Journal) -> training.Trai
     return trained
 
 
-def _rectify(fitted: Fitted, data: Dataset, settings: Settings, journal: Journal) -> None:
-    size = len(fitted.members)
+def _rectify(fitted: TableFit, data: TrainingTable, settings: FitFlags, journal: Journal) -> None:
+    size = len(fitted.models)
     if len(data.X) < FEWEST_RECTIFIER_ROWS:
         reason = (
             f"a table of under {FEWEST_RECTIFIER_ROWS} rows is too small for a rectifier to pay"
@@ -130,8 +136,7 @@ def _rectify(fitted: Fitted, data: Dataset, settings: Settings, journal: Journal
             label_budget=labels if labels < size else None,
             seed=settings.seed,
         )
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "The network did not beat")  # said below, for the CLI
+        with warnings.catch_warnings(action="ignore", category=NoGainWarning):  # said below
             evidence = fitted.rectifier.fit(data.X[rows]).report_
         if not evidence.helps:
             journal.note("The rectifier's network did not beat its input, so that input is used.")
@@ -143,7 +148,7 @@ def _rectify(fitted: Fitted, data: Dataset, settings: Settings, journal: Journal
     journal.note(f"Using the standard explanation, the mean over all the models: {reason}.")
 
 
-def _affordable(data: Dataset, most: int, least: int) -> int:
+def _affordable(data: TrainingTable, most: int, least: int) -> int:
     """Choose a number of rows to explain: a row costs more with each feature and each class."""
     schema = data.schema
     cost = len(schema.features) * (len(schema.target.levels) if schema.task == "multiclass" else 1)

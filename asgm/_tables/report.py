@@ -6,21 +6,21 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from asgm._explainers.base import Array
+from asgm._rows import Array
 from asgm._tables import stability
-from asgm._tables.dataset import Dataset
-from asgm._tables.folder import Fitted
+from asgm._tables.fitted import TableFit
 from asgm._tables.journal import Journal
-from asgm._tables.training import METRICS, TrainedSet
+from asgm._tables.reading.dataset import TrainingTable
+from asgm._tables.training import METRICS, Trials
 
 _FEATURES_IN_A_ROW = 6
 
 
 def render(
     name: str,
-    data: Dataset,
-    trained: TrainedSet,
-    fitted: Fitted,
+    data: TrainingTable,
+    trained: Trials,
+    fitted: TableFit,
     sample: Array,
     each: Array,
     budget: float,
@@ -64,7 +64,7 @@ def _figure(value: float, sign: str = "") -> str:
     return f"{value:{sign},.0f}" if abs(value) >= 99.95 else f"{value:{sign}#.3g}"
 
 
-def _scores(trained: TrainedSet) -> dict[str, Any]:
+def _scores(trained: Trials) -> dict[str, Any]:
     """Place each model on an axis; any that is worse than a blind guess sits at its start."""
     best = max(candidate.score for candidate in trained.kept)
     worst = min(candidate.score for candidate in trained.candidates)
@@ -98,7 +98,7 @@ def _features(names: list[str], found: stability.Stability) -> list[dict[str, An
 
 
 def _rankings(
-    names: list[str], found: stability.Stability, trained: TrainedSet
+    names: list[str], found: stability.Stability, trained: Trials
 ) -> list[dict[str, Any]]:
     """The five leading features of the set, of a typical model and of the most distant one."""
 
@@ -113,11 +113,13 @@ def _rankings(
     ]
 
 
-def _examples(data: Dataset, fitted: Fitted, sample: Array, each: Array) -> list[dict[str, Any]]:
+def _examples(
+    data: TrainingTable, fitted: TableFit, sample: Array, each: Array
+) -> list[dict[str, Any]]:
     """Explain the rows with the highest, the middle and the lowest prediction."""
     schema, X = data.schema, data.X[sample]
     predicted = fitted.models.predict(X)
-    base = fitted.models.predict(fitted.references).mean(axis=0)
+    base = fitted.models.predict(fitted.saved.references).mean(axis=0)
     target = np.full(len(X), predicted.shape[1] - 1)
     if schema.task == "multiclass":
         target = predicted.argmax(axis=1)

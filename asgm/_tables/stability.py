@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.stats import rankdata
 
-from asgm._explainers.base import Array
+from asgm._rows import Array
 
 AGREED = 0.9  # the share of models that must agree for a rank or a sign to hold
 TOP = 3

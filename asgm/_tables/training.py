@@ -1,5 +1,6 @@
 """Train a varied set of models, and keep those that are as good as the best."""
 
+import sys
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,8 +16,8 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from asgm._explainers.base import Array
-from asgm._tables.dataset import Dataset, Schema
+from asgm._rows import Array
+from asgm._tables.reading.dataset import TableSchema, TrainingTable
 
 METRICS = {"binary": "ROC AUC", "multiclass": "accuracy", "regression": "R²"}
 
@@ -32,7 +33,7 @@ class Candidate:
 
 
 @dataclass
-class TrainedSet:
+class Trials:
     """Every model that was tried.
 
     Attributes:
@@ -56,14 +57,14 @@ class TrainedSet:
 
 
 def train_set(
-    data: Dataset,
+    data: TrainingTable,
     size: int,
     families: Sequence[str],
     *,
     tolerance: float | None,
     seed: int,
     jobs: int,
-) -> TrainedSet:
+) -> Trials:
     """Train until `size` models are within `tolerance` of the best, or three rounds have passed.
 
     The first round takes the families in turn. Later ones replace the dropped models from the
@@ -101,10 +102,10 @@ def train_set(
             )
     for candidate in good[:size]:
         candidate.kept = True
-    return TrainedSet(tried, within, noise, _baseline(schema, y_test), test)
+    return Trials(tried, within, noise, _baseline(schema, y_test), test)
 
 
-def find_leaks(data: Dataset) -> list[str]:
+def find_leaks(data: TrainingTable) -> list[str]:
     """Name the features from which a single tree, given nothing else, predicts almost perfectly."""
     schema = data.schema
     train, test = _split(data.y, schema.task, 0.3, np.random.default_rng(0))
@@ -122,7 +123,7 @@ def find_leaks(data: Dataset) -> list[str]:
     return leaks
 
 
-def choose_references(data: Dataset, count: int) -> Array:
+def choose_references(data: TrainingTable, count: int) -> Array:
     """Return (count, features): of 200 random samples of rows, the most like the whole table.
 
     They define what "higher than usual" means, so they depend on the table and not on the seed.
@@ -160,7 +161,7 @@ def _predict(model: Any, X: Array) -> Array:
     return np.asarray(getattr(model, "predict_proba", model.predict)(X))
 
 
-def _score(schema: Schema, y: Array, predicted: Array) -> float:
+def _score(schema: TableSchema, y: Array, predicted: Array) -> float:
     if schema.task == "regression":
         return float(metrics.r2_score(y, predicted))
     if schema.task == "multiclass":
@@ -168,13 +169,13 @@ def _score(schema: Schema, y: Array, predicted: Array) -> float:
     return float(metrics.roc_auc_score(y, predicted.reshape(len(y), -1)[:, -1]))
 
 
-def _baseline(schema: Schema, y: Array) -> float:
+def _baseline(schema: TableSchema, y: Array) -> float:
     if schema.task == "multiclass":
         return float(np.bincount(y).max() / len(y))
     return 0.5 if schema.task == "binary" else 0.0
 
 
-def _standard_error(schema: Schema, y: Array, predicted: Array) -> float:
+def _standard_error(schema: TableSchema, y: Array, predicted: Array) -> float:
     """Bootstrap the score. A perfect one on a few rows is still only good to within one row."""
     rng = np.random.default_rng(0)
     draws = (rng.integers(len(y), size=len(y)) for _ in range(50))
@@ -182,7 +183,7 @@ def _standard_error(schema: Schema, y: Array, predicted: Array) -> float:
     return max(float(np.std(scores or [0])), 1 / len(y))
 
 
-def _train(family: str, X: Array, y: Array, schema: Schema, seed: tuple[int, int]) -> Any:
+def _train(family: str, X: Array, y: Array, schema: TableSchema, seed: tuple[int, int]) -> Any:
     """Train one model with settings of its own, on its own nine tenths of the rows."""
     rng = np.random.default_rng(seed)
     own, rest = _split(y, schema.task, 0.1, rng)
@@ -190,19 +191,22 @@ def _train(family: str, X: Array, y: Array, schema: Schema, seed: tuple[int, int
         return _boost(X, y, own, rest, schema, rng)
     model = _ESTIMATORS[family](schema, len(own), rng)
     with warnings.catch_warnings():
+        warnings.simplefilter("default", UserWarning)
         warnings.simplefilter("ignore", ConvergenceWarning)  # the held-out score judges the model
-        # A network stops early on Ctrl-C, and only warns: pass the interruption on.
-        warnings.filterwarnings("error", "Training interrupted by user")
-        try:
-            return model.fit(X[own], y[own])
-        except UserWarning as warning:
-            if isinstance(warning.__context__, KeyboardInterrupt):
-                raise warning.__context__ from None
-            raise
+        show = warnings.showwarning
+
+        def show_unless_interrupted(*warning: Any) -> None:
+            # A network catches Ctrl-C, and only warns: pass the interruption on.
+            if isinstance(interruption := sys.exception(), KeyboardInterrupt):
+                raise interruption
+            show(*warning)
+
+        warnings.showwarning = show_unless_interrupted  # type: ignore[assignment]
+        return model.fit(X[own], y[own])
 
 
 def _boost(
-    X: Array, y: Array, own: Array, rest: Array, schema: Schema, rng: np.random.Generator
+    X: Array, y: Array, own: Array, rest: Array, schema: TableSchema, rng: np.random.Generator
 ) -> xgboost.Booster:
     objectives: dict[str, dict[str, Any]] = {
         "binary": {"objective": "binary:logistic"},
@@ -241,7 +245,7 @@ def _tree_settings(rows: int, rng: np.random.Generator) -> dict[str, Any]:
     }
 
 
-def _forest(schema: Schema, rows: int, rng: np.random.Generator) -> Any:
+def _forest(schema: TableSchema, rows: int, rng: np.random.Generator) -> Any:
     regression = schema.task == "regression"
     kind = ensemble.RandomForestRegressor if regression else ensemble.RandomForestClassifier
     return kind(
@@ -251,7 +255,7 @@ def _forest(schema: Schema, rows: int, rng: np.random.Generator) -> Any:
     )
 
 
-def _extra_trees(schema: Schema, rows: int, rng: np.random.Generator) -> Any:
+def _extra_trees(schema: TableSchema, rows: int, rng: np.random.Generator) -> Any:
     regression = schema.task == "regression"
     kind = ensemble.ExtraTreesRegressor if regression else ensemble.ExtraTreesClassifier
     return kind(
@@ -262,7 +266,7 @@ def _extra_trees(schema: Schema, rows: int, rng: np.random.Generator) -> Any:
     )
 
 
-def _network(schema: Schema, rows: int, rng: np.random.Generator) -> Any:
+def _network(schema: TableSchema, rows: int, rng: np.random.Generator) -> Any:
     settings = {
         "hidden_layer_sizes": (int(rng.integers(16, 49)),) * int(rng.integers(1, 3)),
         "alpha": 10 ** rng.uniform(-3, -1),
@@ -277,14 +281,14 @@ def _network(schema: Schema, rows: int, rng: np.random.Generator) -> Any:
     return _scaled(schema, TransformedTargetRegressor(network, transformer=StandardScaler()))
 
 
-def _linear(schema: Schema, rows: int, rng: np.random.Generator) -> Any:
+def _linear(schema: TableSchema, rows: int, rng: np.random.Generator) -> Any:
     penalty = 10 ** rng.uniform(-1, 1)
     if schema.task == "regression":
         return _scaled(schema, linear_model.Ridge(alpha=penalty))
     return _scaled(schema, linear_model.LogisticRegression(C=1 / penalty))
 
 
-def _scaled(schema: Schema, model: Any) -> Any:
+def _scaled(schema: TableSchema, model: Any) -> Any:
     """Give a model that is not a tree one-hot categories, and scaled numbers without gaps."""
     is_category = np.array([column.kind == "category" for column in schema.features])
     one_hot = OneHotEncoder(handle_unknown="ignore", max_categories=50, sparse_output=False)
@@ -296,7 +300,7 @@ def _scaled(schema: Schema, model: Any) -> Any:
     return make_pipeline(ColumnTransformer(parts), model)
 
 
-_ESTIMATORS: dict[str, Callable[[Schema, int, np.random.Generator], Any]] = {
+_ESTIMATORS: dict[str, Callable[[TableSchema, int, np.random.Generator], Any]] = {
     "forest": _forest,
     "extra-trees": _extra_trees,
     "network": _network,

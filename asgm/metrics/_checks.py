@@ -2,12 +2,11 @@
 
 import math
 from numbers import Integral, Real
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
+from asgm._rows import Array
 
 
 def unwrap(value: Any) -> Any:

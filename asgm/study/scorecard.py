@@ -1,58 +1,6 @@
 """Write the scorecard from the committed chapters: ``python -m asgm.study.scorecard``."""
 
-from asgm.study import results
-from asgm.study.claims import CLAIMS, SIZE
-from asgm.study.site import ROOT
-
-PAGE = ROOT / "book" / "scorecard.md"
-_HEAD = """\
-# Scorecard
-
-Every table, figure and claim of {{cite:t}}`xing2025`, beside what the committed chapters measured:
-{tally}.
-
-**The rule.** Each claim has checks, which are made on each data set. A claim is *reproduced* if
-all of them pass, *not reproduced* if none does, and otherwise *partly* reproduced. "Clearly"
-means that the 95% interval excludes no change. "Size" means that our effect is at least
-{size:.0%} of the paper's.
-
-The paper leaves its background, unit, widths and more unstated, and our models are smaller than
-its own. So a failed check says that the result did not carry over to our set-up, which each
-chapter describes. What goes beyond the paper is in
-[chapter 9](../notebooks/09_beyond_the_paper.ipynb).
-
-| Where | The paper, and our checks | Ours | Verdict |
-|---|---|---|---|
-"""
-
-
-def verdict(checks: list[bool]) -> str:
-    """Apply the rule."""
-    if not checks:
-        raise ValueError("A claim has no checks: its chapter recorded no result for it.")
-    return "reproduced" if all(checks) else "partly" if any(checks) else "not reproduced"
-
-
-def render() -> str:
-    """Return the page's Markdown."""
-    rows, verdicts = [], []
-    for claim in CLAIMS:
-        (path,) = (ROOT / "notebooks").glob(f"{claim.chapter}_*.ipynb")
-        findings = list(claim.judge(results.read(path)))
-        checks = [check for _, own in findings for check in own]
-        verdicts.append(verdict(checks))
-        cells = (
-            f"[{claim.where}](../notebooks/{path.name})",
-            f"{claim.paper}.<br>*{claim.checks}.*",
-            "<br>".join(text for text, _ in findings),
-            f"**{verdicts[-1]}**<br>{sum(checks)} of {len(checks)}",
-        )
-        rows.append(f"| {' | '.join(cells)} |\n")
-    kinds = ("reproduced", "partly", "not reproduced")
-    tally = ", ".join(f"{verdicts.count(kind)} {kind}" for kind in kinds)
-    note = "<!-- Written by `python -m asgm.study.scorecard`. Edit that, not this. -->\n"
-    return _HEAD.format(tally=tally, size=SIZE) + "".join(rows) + "\n" + note
-
+from asgm.study.publishing.scorecard import main
 
 if __name__ == "__main__":
-    PAGE.write_text(render(), encoding="utf-8")
+    main()

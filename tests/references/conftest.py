@@ -10,8 +10,8 @@ import tempfile
 import pytest
 from nbval.plugin import IPyNbCell
 
-from asgm.study import results
-from asgm.study.chapter import GLUE
+from asgm.study.publishing import results
+from asgm.study.publishing.chapter import GLUE
 
 
 def pytest_configure(config):

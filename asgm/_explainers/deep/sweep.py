@@ -8,11 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from asgm._explainers.base import Array, Explainer, Rows, Unit, blocks, take
+from asgm._explainers.base import Explainer, References
 from asgm._explainers.deep.errors import UnsupportedOperation
 from asgm._explainers.deep.graph import Graph
 from asgm._explainers.deep.rules import Saved
-from asgm._explainers.module import ModuleModel
+from asgm._models.module import ModuleModel
+from asgm._outputs import Unit
+from asgm._rows import Array, Rows, blocks, take
+from asgm._schema import Schema
 from asgm._torch import full_precision, keep_freed_memory
 
 # In values: the most that one side's forward pass may save, and a chunk's widest tensor.
@@ -26,8 +29,8 @@ class DeepExplainer(Explainer):
     name = "deep"
     model: ModuleModel
 
-    def __init__(self, model: ModuleModel, background: Rows, output: Unit) -> None:
-        super().__init__(model, background, output)
+    def __init__(self, model: Any, schema: Schema, output: Unit) -> None:
+        super().__init__(model, schema, output)
         self._trace()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -40,25 +43,35 @@ class DeepExplainer(Explainer):
     def fingerprint(self) -> str:
         return f"deep {self._graph.version}"
 
-    def predict(self, rows: Rows) -> Array:
+    def _predict(self, rows: Rows) -> Array:
         with self._running():  # The graph's kernels and layouts are faster than the module's.
             parts = self.model.tensor(rows).split(self._pairs)
             return torch.cat([self._graph.predict(part) for part in parts]).cpu().numpy()
 
-    def attribute(self, rows: Rows, target: Array, references: Array) -> Array:
-        parts = np.array_split(references, -(-len(references) // self._batch))
-        total = self._sweep(rows, target, parts[0], None)
-        for part in parts[1:]:
-            total += self._sweep(rows, target, part, None)
-        total /= len(references)
-        return total.reshape(rows.shape)
+    def attribute(self, rows: Rows, target: Array, references: References) -> Array:
+        add_up = self._shared if references.shared else self._paired
+        total = add_up(rows, target, references.pool, references.picks)
+        total /= references.picks.shape[1]
+        return self.schema.players.total(total)
 
-    def attribute_paired(self, rows: Rows, target: Array, references: Array) -> Array:
-        used, pairing = np.unique(references, return_inverse=True)
-        if len(used) > self._batch:
-            return super().attribute_paired(rows, target, references)
-        total = self._sweep(rows, target, used, pairing.reshape(references.shape))
-        return np.reshape(total / references.shape[1], rows.shape)
+    def _shared(self, rows: Rows, target: Array, pool: Rows, picks: Array) -> Array:
+        parts = np.array_split(picks[0], -(-picks.size // self._batch))
+        total = self._sweep(rows, target, take(pool, parts[0]), None)
+        for part in parts[1:]:
+            total += self._sweep(rows, target, take(pool, part), None)
+        return total
+
+    def _paired(self, rows: Rows, target: Array, pool: Rows, picks: Array) -> Array:
+        used, pairing = np.unique(picks, return_inverse=True)
+        if len(used) <= self._batch:
+            return self._sweep(rows, target, take(pool, used), pairing.reshape(picks.shape))
+        # Too many references to hold at once: take fewer rows.
+        if len(rows) == 1:
+            return self._shared(rows, target, pool, picks)
+        parts = blocks(len(rows), max(1, self._batch // picks.shape[1]))
+        return np.concatenate(
+            [self._paired(take(rows, s), target[s], pool, picks[s]) for s in parts]
+        )
 
     @contextmanager
     def _running(self) -> Iterator[None]:
@@ -67,7 +80,7 @@ class DeepExplainer(Explainer):
 
     def _trace(self) -> None:
         keep_freed_memory()
-        model, probe = self.model, take(self.background, slice(4))
+        model, probe = self.model, take(self.schema.background, slice(4))
         with self._running():
             batch = model.tensor(probe)
             try:
@@ -85,11 +98,11 @@ class DeepExplainer(Explainer):
         self._batch = max(1, _SAVED[kind] // size)
         self._pairs = max(1, _CHUNK[kind] // self._graph.widest)
 
-    def _sweep(self, rows: Rows, target: Array, references: Array, pairing: Array | None) -> Array:
+    def _sweep(self, rows: Rows, target: Array, references: Rows, pairing: Array | None) -> Array:
         """Sum over the references, or over those that each row of `pairing` picks among them."""
         with self._running():
             inputs = self.model.tensor(rows)
-            refs = self.model.tensor(take(self.background, references))
+            refs = self.model.tensor(references)
             columns = torch.tensor(target, dtype=torch.int64, device=inputs.device)
             picks = None if pairing is None else torch.tensor(pairing, device=inputs.device)
             k = len(refs) if picks is None else picks.shape[1]

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from asgm import ModelSet
-from asgm._explainers.base import Array
+from asgm._rows import Array
 from asgm._torch import full_precision
 from asgm.study.benchmark import measure
 
@@ -63,7 +63,7 @@ def _compare(name: str, device: str, quick: bool, repeats: int) -> pd.DataFrame:
         library: {
             "pairs per batch": batches[library],
             "ms per input": 1000 * seconds[library].median() / len(X),
-            **measure.spread(seconds[library] / seconds["asgm"]),
+            **measure.ratios(seconds[library] / seconds["asgm"]),
             "peak MB": results[library][1],
             "difference": differences[library],
         }

@@ -5,9 +5,9 @@ from functools import partial
 import pandas as pd
 
 from asgm import Explanation, ModelSet, metrics
-from asgm._explainers.base import Array
-from asgm.study import datasets
+from asgm._rows import Array
 from asgm.study.benchmark import measure
+from asgm.study.experiments import datasets
 
 
 def _mlps(count: int, device: str, references: int = measure.REFERENCES) -> ModelSet:
@@ -33,7 +33,7 @@ def budget(device: str = "cpu", quick: bool = False, *, repeats: int = 5) -> pd.
         seconds = measure.interleaved(jobs, 1 if quick else repeats)
         rows[name] = {
             **{f"{job}, ms per input": 1000 * seconds[job].median() / len(X) for job in jobs},
-            **measure.spread(seconds["budget=1"] / seconds["one model"]),
+            **measure.ratios(seconds["budget=1"] / seconds["one model"]),
         }
     return pd.DataFrame(rows).T.rename_axis("target")
 
@@ -53,7 +53,7 @@ def scaling(device: str = "cpu", quick: bool = False) -> pd.DataFrame:
     seconds = measure.interleaved(jobs, 1 if quick else 3)
     base = seconds.pop("base")
     table = {
-        name: {"seconds": seconds[name].median(), **measure.spread(seconds[name] / base)}
+        name: {"seconds": seconds[name].median(), **measure.ratios(seconds[name] / base)}
         for name in seconds
     }
     return pd.DataFrame(table).T.rename_axis("ten times the")
@@ -90,7 +90,7 @@ def memory(device: str = "cpu", quick: bool = False) -> pd.DataFrame:
 
 def road(device: str = "cpu", quick: bool = False) -> pd.DataFrame:
     """ROAD on 1,000 MNIST images at 7 levels, for an MLP's own explanation."""
-    data, count = datasets.load("mnist", sample=True), 10 if quick else 1000
+    data, count = datasets.mnist(sample=True), 10 if quick else 1000
     X, y = data.X_test[:count], data.y_test[:count]
     model = ModelSet(measure.networks("MLP", 1), data.background(10, seed=0), device=device)
     right, seconds = measure.timed(partial(metrics.road, model.predict, X, y, model.explain(X)))

@@ -14,8 +14,8 @@ import psutil
 import torch
 from torch import nn
 
-from asgm._explainers.base import Array
-from asgm.study import recipes, training
+from asgm._rows import Array
+from asgm.study.experiments import recipes, training
 
 REFERENCES = 100
 # A recipe, the shape of an input, and the number of classes.
@@ -53,9 +53,9 @@ def interleaved(jobs: Mapping[str, Callable[[], Any]], repeats: int) -> pd.DataF
     )
 
 
-def spread(ratios: pd.Series) -> dict[str, float]:
+def ratios(each: pd.Series) -> dict[str, float]:
     """The median of the repeats' ratios, and their range."""
-    return {"ratio": ratios.median(), "lowest": ratios.min(), "highest": ratios.max()}
+    return {"ratio": each.median(), "lowest": each.min(), "highest": each.max()}
 
 
 def peak(job: Callable[[], Any], device: str = "cpu") -> tuple[Any, float]:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from asgm import ModelSet, metrics
 from asgm._torch import seeded
-from asgm.study import setups
+from asgm.study.experiments import setups
 
 _FEATURES = 12
 

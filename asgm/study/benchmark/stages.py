@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from asgm import ModelSet, Rectifier
+from asgm.exceptions import NoGainWarning
 from asgm.study.benchmark.measure import timed
-from asgm.study.setups import Setup
+from asgm.study.experiments.setups import Setup
 
 
 def per_input(explain: Callable[[Any], Any], X: Any, seconds: float) -> tuple[float, float]:
@@ -38,8 +39,7 @@ def training_seconds(
     few = setup.trained.models[: budget + 1]
     models = ModelSet(few, setup.background[:2], device=device, progress=False)
     rectifier = Rectifier(models, budget, sampling="models", network=network, steps=steps)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The network did not beat")
+    with warnings.catch_warnings(action="ignore", category=NoGainWarning):
         seconds = rectifier.fit(setup.X_fit[:128]).report_.train_seconds
     planned, *_ = rectifier._fitted.corrector.explanation.schedule(inputs, None)
     return float(seconds / steps * planned)

@@ -1,0 +1,1 @@
+"""Runs designs on a set of explainers. `engine.Engine` is the way in."""

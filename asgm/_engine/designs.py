@@ -1,0 +1,146 @@
+"""A design says which cells of the models x references grid to compute."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from asgm._engine.moments import Moments
+from asgm._explainers.base import Explainer, References
+from asgm._rows import Array, Rows, take
+
+
+class Design(ABC):
+    """The cells to compute for each input. An estimate is their mean."""
+
+    @property
+    @abstractmethod
+    def models(self) -> Array:
+        """The models that it uses."""
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """The number of cells for each input."""
+
+    @abstractmethod
+    def content(self) -> Any:
+        """All that decides its results, for a cache key."""
+
+    @abstractmethod
+    def run(self, model: int, explainer: Explainer, rows: Rows, target: Array) -> Moments:
+        """Compute one model's cells."""
+
+    def for_inputs(self, block: slice) -> "Design":
+        """The part of it that serves some of the inputs."""
+        return self
+
+
+@dataclass(frozen=True, eq=False)
+class Whole(Design):
+    """Every reference, for some models."""
+
+    chosen: tuple[int, ...]
+    references: int
+
+    @property
+    def models(self) -> Array:
+        return np.array(self.chosen)
+
+    @property
+    def size(self) -> int:
+        return len(self.chosen) * self.references
+
+    @cached_property
+    def _picks(self) -> Array:
+        return np.arange(self.references)[None]
+
+    @property
+    def cells(self) -> Array:
+        """As in `Cells`."""
+        return (self.models[:, None] * self.references + self._picks).reshape(1, -1)
+
+    def content(self) -> Any:
+        return "whole", self.chosen
+
+    def run(self, model: int, explainer: Explainer, rows: Rows, target: Array) -> Moments:
+        return _shared(explainer, rows, target, self._picks)
+
+
+@dataclass(frozen=True, eq=False)
+class Cells(Design):
+    """Any cells.
+
+    Attributes:
+        cells: (1, cells) for all inputs alike, or (inputs, cells). The cell of model m and
+            reference r is numbered ``m * references + r``.
+    """
+
+    cells: Array
+    references: int
+
+    @cached_property
+    def models(self) -> Array:
+        return np.unique(self.cells // self.references)
+
+    @property
+    def size(self) -> int:
+        return int(self.cells.shape[1])
+
+    def content(self) -> Any:
+        return "cells", self.cells
+
+    def for_inputs(self, block: slice) -> "Cells":
+        return self if len(self.cells) == 1 else replace(self, cells=self.cells[block])
+
+    def run(self, model: int, explainer: Explainer, rows: Rows, target: Array) -> Moments:
+        owners, references = np.divmod(self.cells, self.references)
+        mine = owners == model
+        if len(self.cells) == 1:
+            return _shared(explainer, rows, target, references[mine][None])
+        counts = mine.sum(axis=1)
+        values = np.zeros((len(rows), len(explainer.schema.players)), np.float32)
+        for count in np.unique(counts[counts > 0]):
+            (users,) = np.nonzero(counts == count)
+            picks = references[users][mine[users]].reshape(len(users), count)
+            own = References(explainer.schema.background, picks)
+            part = explainer.attribute(take(rows, users), target[users], own)
+            values = values.astype(part.dtype, copy=False)
+            values[users] = part
+        return Moments(counts[:, None], values)
+
+
+@dataclass(frozen=True, eq=False)
+class Twins(Design):
+    """Two designs on the same models, whose errors are independent.
+
+    Their covariance across the models is an unbiased estimate of the models' variance.
+    """
+
+    first: Cells
+    second: Cells
+
+    @property
+    def models(self) -> Array:
+        return self.first.models
+
+    @property
+    def size(self) -> int:
+        return self.first.size + self.second.size
+
+    def content(self) -> Any:
+        return "twins", self.first.content(), self.second.content()
+
+    def for_inputs(self, block: slice) -> "Twins":
+        return Twins(self.first.for_inputs(block), self.second.for_inputs(block))
+
+    def run(self, model: int, explainer: Explainer, rows: Rows, target: Array) -> Moments:
+        first, second = (d.run(model, explainer, rows, target) for d in (self.first, self.second))
+        return replace(first, twin_mean=second.mean)
+
+
+def _shared(explainer: Explainer, rows: Rows, target: Array, picks: Array) -> Moments:
+    values = explainer.attribute(rows, target, References(explainer.schema.background, picks))
+    return Moments(np.full((len(rows), 1), picks.size), values)

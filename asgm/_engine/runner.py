@@ -1,0 +1,157 @@
+"""Compute a design's cells in blocks of inputs, which are cached, and spread over workers."""
+
+import math
+import threading
+import warnings
+import weakref
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from functools import cached_property, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+from tqdm import tqdm
+
+from asgm._digest import digest
+from asgm._engine.designs import Design
+from asgm._engine.moments import Moments
+from asgm._engine.store import Store
+from asgm._engine.workers import Workers
+from asgm._explainers.base import Explainer
+from asgm._rows import Array, Arrays, Rows, blocks, take
+from asgm.exceptions import CacheWarning
+
+_BLOCK_ROWS = 300
+_FEW_CELLS = 4  # With so few for each model, a call's fixed cost counts, and blocks are larger.
+_BLOCK_VALUES = 2**21
+_locks: weakref.WeakKeyDictionary[Explainer, Any] = weakref.WeakKeyDictionary()
+
+
+class _Job(NamedTuple):
+    design: Design
+    rows: Rows
+    target: Array
+
+
+class Runner:
+    """Holds only one block's running moments besides the result, however many models there are."""
+
+    def __init__(
+        self, explainers: Sequence[Explainer], store: Store, n_jobs: int | None, progress: Any
+    ) -> None:
+        self.explainers = explainers
+        self.store = store
+        self._schema = explainers[0].schema
+        self._workers = Workers(n_jobs)
+        self._silent = None if progress is None else not progress
+        self._block = max(1, _BLOCK_VALUES // math.prod(self._schema.shape))
+
+    def key(self, models: Any, *parts: Any) -> str | None:
+        """The cache key of something computed from these models; None if it cannot be kept."""
+        if self.store.folder is None:
+            return None
+        prints = [
+            self._fingerprints[m] if self.explainers[m].fixed else self._fingerprint(m)
+            for m in models
+        ]
+        return None if None in prints else digest(prints, parts)
+
+    def predict_mean(self, rows: Rows) -> Array:
+        """Return the set's mean (rows, outputs)."""
+        models = range(len(self.explainers))
+
+        def mean(block: Rows) -> Array:
+            def compute() -> Arrays:
+                total: Any = sum(e.predict(block).astype(float) for e in self.explainers)
+                return {"mean": total / len(models)}
+
+            return self.store.fetch(self.key(models, "predictions", block), compute)["mean"]
+
+        return np.concatenate([mean(take(rows, s)) for s in blocks(len(rows), self._block)])
+
+    def run(self, rows: Rows, target: Array, design: Design) -> Moments:
+        """Return the moments, over the models, of a design's estimates."""
+        result: Arrays = {}
+
+        def keep(block: slice, arrays: Arrays) -> None:
+            for name, part in arrays.items():
+                if name not in result:
+                    result[name] = np.empty((len(rows), part.shape[1]), part.dtype)
+                result[name][block] = part
+
+        missing = []
+        for block in blocks(len(rows), self._block_rows(design)):
+            job = _Job(design.for_inputs(block), take(rows, block), target[block])
+            key = self.key(job.design.models, "moments", job.design.content(), job.rows, job.target)
+            if (cached := self.store.get(key)) is None:
+                missing.append((block, key, job))
+            else:
+                keep(block, cached)
+        with closing(self._compute([job for _, _, job in missing])) as results:
+            for moments, (block, key, _) in zip(results, missing, strict=True):
+                self.store.put(key, arrays := moments.arrays())
+                keep(block, arrays)
+        return Moments(**result)
+
+    def _block_rows(self, design: Design) -> int:
+        each = design.size / len(design.models)
+        light = each <= min(_FEW_CELLS, len(self._schema.background) / 2)
+        return min(self._block, _BLOCK_ROWS * (4 if light else 1))
+
+    def _compute(self, jobs: list[_Job]) -> Generator[Moments, None, None]:
+        """Yield each job's moments, in order."""
+        if not jobs:
+            return
+        # Alone, a task is one model, for a lively progress bar. Workers get a few tasks each.
+        workers = self._workers.count()
+        splits = len(self.explainers) if workers == 1 else math.ceil(4 * workers / len(jobs))
+        groups = [_split(job.design.models.tolist(), splits) for job in jobs]
+        tasks = [(models, job) for job, own in zip(jobs, groups, strict=True) for models in own]
+        needed = {model: self.explainers[model] for models, _ in tasks for model in models}
+        with (
+            closing(self._workers.map(_run_task, needed, tasks)) as parts,
+            tqdm(desc="Explaining", total=len(tasks), disable=self._silent, leave=False) as bar,
+        ):
+            for own in groups:
+                total: Any = None
+                for _ in own:
+                    total = next(parts) if total is None else total.merge(next(parts))
+                    bar.update()
+                yield total
+            next(parts, None)
+
+    @cached_property
+    def _fingerprints(self) -> list[str | None]:
+        return [self._fingerprint(model) for model in range(len(self.explainers))]
+
+    @cached_property
+    def _background(self) -> str:
+        return digest(self._schema.background, self._schema.players.of_feature)
+
+    def _fingerprint(self, model: int) -> str | None:
+        explainer = self.explainers[model]
+        own = [explainer.model.fingerprint(), explainer.fingerprint()]
+        if None not in own:
+            return digest(own, explainer.output, self._background)
+        warnings.warn(
+            f"Results for {explainer.model.name} are not cached: a change to it or to its "
+            "method could go unnoticed.",
+            CacheWarning,
+            stacklevel=2,
+        )
+        return None
+
+
+def _split(models: list[int], parts: int) -> list[list[int]]:
+    count = min(parts, len(models))
+    return [models[len(models) * i // count : len(models) * (i + 1) // count] for i in range(count)]
+
+
+def _run_task(explainers: dict[int, Explainer], models: list[int], job: _Job) -> Moments:
+    """Threads take turns at a model, which may hold state or be given hooks."""
+
+    def one(model: int) -> Moments:
+        with _locks.setdefault(explainers[model], threading.Lock()):
+            return job.design.run(model, explainers[model], job.rows, job.target)
+
+    return reduce(Moments.merge, map(one, models))

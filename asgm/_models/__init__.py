@@ -1,0 +1,1 @@
+"""Users' fitted models behind one interface. Nothing here explains."""

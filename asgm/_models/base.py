@@ -1,0 +1,140 @@
+"""What an explainer may ask of a model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from asgm._models.trees import Ensemble
+from asgm._outputs import Unit
+from asgm._rows import Array, Rows, is_tensor
+
+
+class Model(ABC):
+    """A user's fitted model. Only `predict` and `fingerprint` are needed; the rest adds speed.
+
+    Attributes:
+        name: How messages refer to it, such as ``"model 3 (RandomForestClassifier)"``.
+        fitted: The user's object, or a copy of it.
+        copied: Whether it is a private copy, which the user cannot change.
+        units: The units that it can give, its own first.
+        classifies: Whether it is a classifier; None if it does not say.
+        classes: Its class labels, where it knows them.
+        names: The columns that it was fitted on, where it knows them.
+        two_columns: Whether to give a single score m as [-m, m], as it stands beside classifiers.
+        sources: (encoded columns,) the flat feature behind each column that `encode` gives; None
+            if it changes nothing.
+        traceable: Whether it is a `ModuleModel`, whose operations DeepSHAP can record.
+    """
+
+    name: str
+    fitted: Any = None
+    copied: bool = True
+    units: tuple[Unit, ...]
+    classifies: bool | None = None
+    classes: tuple[Any, ...] | None = None
+    names: list[str] | None = None
+    two_columns: bool = False
+    sources: Array | None = None
+    traceable: bool = False
+
+    @abstractmethod
+    def predict(self, rows: Rows, output: Unit) -> Array:
+        """Return (rows, outputs): one column per class, so two for a binary classifier."""
+
+    @abstractmethod
+    def fingerprint(self) -> str | None:
+        """Digest all that decides the predictions, or return None where that cannot be done."""
+
+    def own_unit(self) -> Unit:
+        """The unit that it is explained in by default."""
+        return self.units[0]
+
+    def encode(self, rows: Rows) -> Rows:
+        """Do the first part of `predict`, as far as each column depends on a single feature.
+
+        Swapping a feature between two rows is then the same as swapping its encoded columns, so
+        each row is encoded only once.
+        """
+        return rows
+
+    def predict_encoded(self, encoded: Rows, output: Unit) -> Array:
+        """Do the rest of `predict`."""
+        return self.predict(encoded, output)
+
+    def is_linear(self, output: Unit) -> bool:
+        """Whether the output is a sum of one term for each feature."""
+        return False
+
+    def why_not_trees(self, output: Unit) -> str | None:
+        """Say why the output is not a sum of trees, or return None if it is."""
+        return "it is not a tree model"
+
+    def trees(self, output: Unit) -> Ensemble:
+        """Read the trees, if `why_not_trees` has no objection."""
+        raise NotImplementedError
+
+    def weights(self) -> list[Array] | None:
+        """Its parameters, if they read the same under every version of its library."""
+        return None
+
+    def apply(
+        self, method: Callable[..., Any], rows: Rows, target: Array, references: Rows, output: Unit
+    ) -> Array:
+        """Call a user's attribution method, with the arguments that `asgm.methods` describes."""
+        predict: Any = partial(self.predict, output=output)
+        predict.fitted = self.fitted
+        return as_floats(method(predict, rows.copy(), target.copy(), references.copy()))
+
+
+def as_floats(result: Any) -> Array:
+    """Return a tensor, or anything like an array, in double precision."""
+    return np.asarray(result.detach().cpu().double() if is_tensor(result) else result, dtype=float)
+
+
+def widen(values: Array, output: Unit) -> Array:
+    """Turn a binary classifier's single column into one for each class."""
+    if values.shape[1] != 1:
+        return values
+    return np.hstack([1 - values if output == "probability" else -values, values])
+
+
+def call(name: str, function: Callable[..., Any], rows: Rows) -> Array:
+    """Return (rows, outputs) finite predictions, or raise an error that names the model."""
+    try:
+        result = function(rows)
+    except (ValueError, TypeError, KeyError, IndexError, AttributeError, RuntimeError) as error:
+        cause = str(error).strip().split("\n")[0]
+        raise ValueError(
+            f"{name} cannot predict these rows ({type(error).__name__}: {cause})."
+            + (_gaps(rows) or " Pass rows like those that it was fitted on.")
+        ) from error
+    try:
+        values = as_floats(result)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must return numbers, such as scores, not labels.") from error
+    if values.ndim not in (1, 2) or len(values) != len(rows) or values.size == 0:
+        raise ValueError(
+            f"{name} returned shape {values.shape} for {len(rows)} rows. "
+            "It must return (rows,) or (rows, outputs)."
+        )
+    if not np.isfinite(values).all():
+        raise ValueError(
+            f"{name} predicted NaN or infinity."
+            + (_gaps(rows) or " It must be finite for any mix of an input and a reference.")
+        )
+    return values.reshape(len(rows), -1)
+
+
+def _gaps(rows: Rows) -> str:
+    (columns,) = np.nonzero(np.asarray(pd.isna(rows)).reshape(len(rows), -1).any(axis=0))
+    if len(columns) == 0:
+        return ""
+    names = (rows.columns[columns] if isinstance(rows, pd.DataFrame) else columns).tolist()
+    return (
+        f" There are missing values (NaN) in column {', '.join(map(repr, names[:5]))}: "
+        "if the model cannot take them, fill them in or put an imputer in its pipeline."
+    )

@@ -1,0 +1,46 @@
+"""A plain function as a model."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from asgm._models.base import Model, call, widen
+from asgm._models.identity import identify
+from asgm._outputs import Unit
+from asgm._rows import Array, Rows
+
+
+class FunctionModel(Model):
+    """A function from rows, laid out as the background is, to (rows,) or (rows, outputs).
+
+    Its output is taken as it is, in the unit that the set uses. If, like ``predict_proba``, it
+    gives several shares that sum to one, its own unit is probability. One column is the second
+    class's probability, or its margin beside binary classifiers.
+    """
+
+    units = ("raw", "probability")
+    copied = False
+
+    def __init__(self, function: Callable[..., Any], name: str, background: Rows) -> None:
+        self.fitted = function
+        self.name = name
+        self.background = background
+
+    def predict(self, rows: Rows, output: Unit) -> Array:
+        values = call(self.name, self.fitted, rows.copy())
+        if output == "probability" and (values.min() < -1e-6 or values.max() > 1 + 1e-6):
+            raise ValueError(
+                f"{self.name} returned values outside [0, 1], but the set is explained in "
+                "probability. Return probabilities, or use output='raw'."
+            )
+        return widen(values, output) if output == "probability" or self.two_columns else values
+
+    def own_unit(self) -> Unit:
+        values = call(self.name, self.fitted, self.background.copy())
+        shares = values.shape[1] > 1 and values.min() >= 0 and np.allclose(values.sum(axis=1), 1)
+        return "probability" if shares else "raw"
+
+    def fingerprint(self) -> str | None:
+        predictions = call(self.name, self.fitted, self.background.copy())
+        return identify("function", self.fitted, predictions, self.two_columns)

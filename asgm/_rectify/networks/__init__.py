@@ -1,0 +1,13 @@
+"""The rectifier's networks, by the names that users give them."""
+
+from asgm._rectify.networks import paper
+from asgm._rectify.networks.base import Network
+from asgm._rectify.networks.default import Default
+
+LAYOUTS = ("image", "sequence", "table")
+NETWORKS: dict[str, type[Network]] = {
+    **dict.fromkeys(["auto", *LAYOUTS, "input-only"], Default),
+    "linear": paper.Linear,
+    "conv-deconv": paper.ConvDeconv,
+    "pca": paper.Pca,
+}

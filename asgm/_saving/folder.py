@@ -1,0 +1,24 @@
+"""The folder that ``asgm fit`` writes: the writer of today's version, and a reader for each."""
+
+from pathlib import Path
+
+from asgm._saving import folder_1, manifest
+from asgm._saving.folder_1 import SavedFit
+
+VERSION = 1
+RECTIFIER = "rectifier"
+_READERS = {1: folder_1.read}
+
+write = folder_1.write
+
+
+def read(path: Path) -> tuple[SavedFit, bool]:
+    """Check the folder, and return what it holds and whether it has a rectifier too."""
+    version = manifest.read(path).version
+    if not isinstance(version, int) or version not in _READERS:
+        raise ValueError(
+            f"{path} has format version {version!r} and this asgm reads up to {VERSION}; "
+            "upgrade asgm"
+        )
+    manifest.verify(path)
+    return _READERS[version](path)

@@ -1,0 +1,62 @@
+"""A rectifier's folder: two files, a version and a checksum.
+
+``arrays.safetensors`` holds the arrays. ``rectifier.json`` holds ``format``, the ``content``, and a
+``sha256`` of the content, as JSON with sorted keys, followed by the other file.
+"""
+
+import hashlib
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from asgm._files import atomic_folder
+from asgm._saving import rectifier_1
+from asgm._saving.sets import SavedRectifier
+
+FORMAT = 1
+_READERS = {1: rectifier_1.unpack}
+_JSON, _ARRAYS = "rectifier.json", "arrays.safetensors"
+
+
+def write(folder: str | os.PathLike[str], saved: SavedRectifier) -> None:
+    """Write the folder whole. It may replace an empty folder or a saved rectifier, nothing else."""
+    path = Path(folder).expanduser()
+    if path.exists() and not (path.is_dir() and set(os.listdir(path)) <= {_JSON, _ARRAYS}):
+        raise ValueError(f"{path} holds something other than a saved rectifier. Name a new folder.")
+    content, arrays = rectifier_1.pack(saved)
+    data = safetensors.numpy.save({name: np.asarray(a, order="C") for name, a in arrays.items()})
+    document = {"format": FORMAT, "sha256": _checksum(content, data), "content": content}
+    with atomic_folder(path) as temporary:
+        (temporary / _ARRAYS).write_bytes(data)
+        (temporary / _JSON).write_text(json.dumps(document, indent=1), "utf-8")
+
+
+def read(folder: str | os.PathLike[str]) -> SavedRectifier:
+    """Return what `write` was given."""
+    path = Path(folder).expanduser()
+    for name in (_JSON, _ARRAYS):
+        if not (path / name).is_file():
+            raise ValueError(f"{path / name} is missing. Name a folder written by Rectifier.save.")
+    damaged = "is damaged. Restore the folder from a copy, or fit and save again."
+    try:
+        document = json.loads((path / _JSON).read_bytes())
+        version, checksum, content = (document[key] for key in ("format", "sha256", "content"))
+    except (ValueError, KeyError, TypeError) as error:
+        raise ValueError(f"{path / _JSON} {damaged}") from error
+    if not isinstance(version, int) or version not in _READERS:
+        raise ValueError(
+            f"{path} has format version {version!r}, and this asgm reads up to {FORMAT}. "
+            "Upgrade asgm."
+        )
+    data = (path / _ARRAYS).read_bytes()
+    if checksum != _checksum(content, data):
+        raise ValueError(f"{_ARRAYS} or {_JSON} in {path} {damaged}")
+    return _READERS[version](content, safetensors.numpy.load(data))
+
+
+def _checksum(content: dict[str, Any], data: bytes) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode() + data).hexdigest()

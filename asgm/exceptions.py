@@ -1,0 +1,15 @@
+"""The warnings that asgm gives. Filter them by class, since their wording may change."""
+
+__all__ = ["CacheWarning", "NoGainWarning", "UnfamiliarInputWarning"]
+
+
+class CacheWarning(UserWarning):
+    """A result is computed again, because it cannot be cached or its entry is damaged."""
+
+
+class NoGainWarning(UserWarning):
+    """A rectifier did no better than its input on held-out rows, and so returns that input."""
+
+
+class UnfamiliarInputWarning(UserWarning):
+    """Some inputs or targets are unlike those that a rectifier was fitted on."""

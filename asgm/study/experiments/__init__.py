@@ -1,0 +1,1 @@
+"""The book's data, models and measurements. Nothing here knows about notebooks."""

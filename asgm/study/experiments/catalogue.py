@@ -1,0 +1,119 @@
+"""Each data set that a chapter can name, with the sets of models that are trained on it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+from asgm._names import choose_from
+from asgm.study.experiments import datasets, recipes
+from asgm.study.experiments.profiles import PROFILES, Size
+from asgm.study.experiments.training import Recipe
+
+_SMALL = Size(8, 16, 300, 100)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """One kind of set on one data set.
+
+    Attributes:
+        recipes: Trained in turn.
+        tolerance: How far below the best accuracy a model may be; twice as far at `small`.
+    """
+
+    recipes: list[Recipe]
+    tolerance: float
+    full: Size
+    paper: Size
+
+    def size(self, profile: str) -> Size:
+        if profile not in PROFILES:
+            raise ValueError(f"Unknown profile {profile!r}.{choose_from(profile, PROFILES)}")
+        return {"small": _SMALL, "full": self.full, "paper": self.paper}[profile]
+
+
+@dataclass(frozen=True)
+class Subject:
+    """All that the book knows about a data set.
+
+    Attributes:
+        loader: Returns the data, given whether a sample will do.
+        plans: By kind: "underspecification" (one recipe; seed, split and dropout vary), "rashomon"
+            (architecture, optimiser and hyperparameters vary too) or "forests" (small forests).
+        sample_title: Where the sample is other data than the title says.
+    """
+
+    title: str
+    loader: Callable[[bool], datasets.Dataset]
+    plans: dict[str, Plan]
+    sample_title: str | None = None
+
+    def load(self, *, sample: bool) -> datasets.Dataset:
+        """Return the data, downloading it if need be."""
+        return _load(self.loader, sample)
+
+    def plan(self, kind: str) -> Plan:
+        if kind not in self.plans:
+            raise ValueError(f"{self.title} has no {kind!r} set.{choose_from(kind, self.plans)}")
+        return self.plans[kind]
+
+
+@lru_cache(maxsize=2)
+def _load(loader: Callable[[bool], datasets.Dataset], sample: bool) -> datasets.Dataset:
+    return loader(sample)
+
+
+_MANY, _FEW, _PAPER = Size(50, 100, 2100, 900), Size(20, 20, 700, 300), Size(50, 100, 2100, 3000)
+_PROTEINS = Size(20, 20, 350, 150)
+
+
+def _grey(title: str, loader: datasets.Images, paper_rashomon: Size) -> Subject:
+    plans = {
+        "underspecification": Plan([recipes.MLP], 0.02, _MANY, _PAPER),
+        "rashomon": Plan(recipes.IMAGE_MIX, 0.05, _FEW, paper_rashomon),
+        "forests": Plan([recipes.SMALL_FOREST], 0.02, _FEW, replace(_PAPER, models=60)),
+    }
+    return Subject(title, loader, plans)
+
+
+SUBJECTS = {
+    "mnist": _grey("MNIST", datasets.mnist, Size(40, 100, 700, 300)),
+    "fashion-mnist": _grey("Fashion-MNIST", datasets.fashion_mnist, Size(106, 100, 4900, 2100)),
+    "cifar10": Subject(
+        "CIFAR-10 CNN",
+        datasets.cifar10,
+        {"underspecification": Plan([recipes.CNN], 0.05, _MANY, _PAPER)},
+    ),
+    "cifar10-vit": Subject(
+        "CIFAR-10 ViT",
+        datasets.cifar10,
+        {"underspecification": Plan([recipes.VIT], 0.05, _FEW, _PAPER)},
+    ),
+    "proteins": Subject(
+        "Swiss-Prot",
+        datasets.swissprot,
+        {
+            "underspecification": Plan(
+                [recipes.DEEPTFACTOR], 0.05, _PROTEINS, Size(100, 100, 350, 150)
+            ),
+            "rashomon": Plan(recipes.PROTEIN_MIX, 0.05, _PROTEINS, Size(120, 100, 350, 150)),
+        },
+        sample_title="Synthetic proteins",
+    ),
+    "credit": Subject(
+        "Credit",
+        datasets.credit,
+        {
+            "underspecification": Plan(
+                [recipes.XGBOOST], 0.02, Size(20, 100, 1200, 300), Size(50, 100, 1200, 300)
+            )
+        },
+    ),
+}
+
+
+def subject(name: str) -> Subject:
+    """Look a data set up by the name that chapters give it."""
+    if name not in SUBJECTS:
+        raise ValueError(f"Unknown data set {name!r}.{choose_from(name, SUBJECTS)}")
+    return SUBJECTS[name]

@@ -1,0 +1,24 @@
+"""The scales at which experiments run, and where their results are cached."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from asgm.study.experiments.downloads import data_folder
+
+PROFILES = ("small", "full", "paper")
+
+
+@dataclass(frozen=True)
+class Size:
+    """The numbers of models, references, inputs to fit a rectifier on, and held-out inputs."""
+
+    models: int
+    references: int
+    fit: int
+    held_out: int
+
+
+def cache_folder() -> Path:
+    """Where trained models, explanations and fitted rectifiers are kept."""
+    return Path(os.environ.get("ASGM_CACHE") or data_folder() / "results").expanduser()

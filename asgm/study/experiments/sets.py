@@ -1,0 +1,115 @@
+"""Train a set of equally good models, keeping each in the cache."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from asgm._digest import digest
+from asgm._engine.store import Store
+from asgm._rows import Arrays
+from asgm.study.experiments.architectures import NETWORKS
+from asgm.study.experiments.datasets import Dataset
+from asgm.study.experiments.training import Recipe, build, classify, train
+
+_VERSION = 1  # Raise it when training, or an architecture, gives other weights than before.
+
+
+@dataclass(frozen=True)
+class TrainedSet:
+    """The models that were kept, and a row in `table` for each that was trained."""
+
+    models: list[Any] = field(repr=False)
+    table: pd.DataFrame = field(repr=False)
+    tolerance: float
+
+    def summary(self) -> dict[str, float]:
+        """Count the models kept and dropped, and give the kept ones' validation accuracy."""
+        accuracy = self.table.accuracy[self.table.kept]
+        return {
+            "kept": len(accuracy),
+            "dropped": len(self.table) - len(accuracy),
+            "tolerance": self.tolerance,
+            "lowest accuracy": float(accuracy.min()),
+            "highest accuracy": float(accuracy.max()),
+        }
+
+
+def train_set(
+    recipes: Sequence[Recipe],
+    data: Dataset,
+    n_models: int,
+    *,
+    tolerance: float,
+    seed: int = 0,
+    device: str = "cpu",
+    cache: Any = None,
+) -> TrainedSet:
+    """Train the recipes in turn until `n_models` are within `tolerance` of the best accuracy.
+
+    One recipe gives an underspecification set, and several give a Rashomon set.
+    """
+    if n_models < 1:
+        raise ValueError(f"n_models must be at least 1, not {n_models}.")
+    models, rows = [], []
+    for index in range(4 * n_models + 8):
+        recipe = recipes[index % len(recipes)]
+        own_seed = int(np.random.default_rng([seed, index]).integers(2**31))
+        model, accuracy = trained(recipe, data, own_seed, device, Store(cache))
+        models.append(model)
+        rows.append(asdict(recipe) | {"seed": own_seed, "accuracy": accuracy})
+        table = pd.DataFrame(rows)
+        table["kept"] = table.accuracy >= table.accuracy.max() - tolerance
+        if table.kept.sum() == n_models:
+            return TrainedSet([models[i] for i in np.flatnonzero(table.kept)], table, tolerance)
+    raise ValueError(
+        f"Only {table.kept.sum()} of {len(table)} models came within {tolerance} of the best "
+        f"accuracy on {data.name}, and {n_models} are needed. Raise the tolerance."
+    )
+
+
+def trained(
+    recipe: Recipe, data: Dataset, seed: int, device: str, store: Store
+) -> tuple[Any, float]:
+    """Return a model and its validation accuracy, from the cache if it is there."""
+
+    def compute() -> Arrays:
+        model = train(recipe, data.X_train, data.y_train, seed=seed, device=device)
+        accuracy = np.mean(classify(model, data.X_valid) == data.y_valid)
+        return _pack(model, recipe) | {"accuracy": np.array(accuracy)}
+
+    library = "torch" if recipe.architecture in NETWORKS else "scikit-learn"
+    key = digest(
+        "model", _VERSION, version(library), asdict(recipe), data.fingerprint, seed, device
+    )
+    arrays = store.fetch(key, compute)
+    accuracy = float(arrays.pop("accuracy"))
+    return _unpack(arrays, recipe, data), accuracy
+
+
+def _pack(model: Any, recipe: Recipe) -> Arrays:
+    if recipe.architecture in NETWORKS:
+        return {name: tensor.numpy() for name, tensor in model.state_dict().items()}
+    if recipe.architecture == "xgboost":
+        return {"file": np.frombuffer(model.get_booster().save_raw(), np.uint8)}
+    import skops.io
+
+    return {"file": np.frombuffer(skops.io.dumps(model), np.uint8)}
+
+
+def _unpack(arrays: Arrays, recipe: Recipe, data: Dataset) -> Any:
+    if recipe.architecture in NETWORKS:
+        network = build(recipe, data.X_train.shape[1:], len(data.classes), seed=0)
+        network.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
+        return network.eval()
+    if recipe.architecture == "xgboost":
+        from xgboost import Booster
+
+        return Booster(model_file=bytearray(arrays["file"]))
+    import skops.io
+
+    return skops.io.loads(arrays["file"].tobytes(), trusted=["sklearn.tree._tree.Tree"])

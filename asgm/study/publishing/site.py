@@ -1,0 +1,36 @@
+"""Build the website from executed notebooks, running nothing."""
+
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+ROOT = Path(__file__).parents[3]
+
+
+def build(chapters: Iterable[Path], folder: Path) -> Path:
+    """Build the site into `folder/html`, with warnings as errors.
+
+    The sources are gathered in `folder/source` first, so that the same pages serve for the
+    committed notebooks and for a fresh run.
+
+    Returns:
+        The front page.
+    """
+    source, html = folder / "source", folder / "html"
+    shutil.rmtree(source, ignore_errors=True)
+    shutil.copytree(ROOT / "book", source / "book")
+    (source / "notebooks").mkdir()
+    for chapter in chapters:
+        shutil.copy(chapter, source / "notebooks")
+    for name in ("_config.yml", "_toc.yml"):
+        shutil.copy(ROOT / name, source)
+    jupyter_book = [sys.executable, "-c", "from jupyter_book.cli.main import main; main()"]
+    command = [*jupyter_book, "build", "-W", "-n", "--keep-going", "-q", str(source)]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(f"The site did not build cleanly.\n{done.stderr}")
+    shutil.rmtree(html, ignore_errors=True)
+    shutil.move(source / "_build" / "html", html)
+    return html / "index.html"

@@ -1,0 +1,77 @@
+"""The places where the package is meant to be extended."""
+
+import numpy as np
+import pytest
+from shapley_oracle import brute_force
+from sklearn.ensemble import RandomForestRegressor
+from toys import networks, rows
+
+import asgm
+from asgm._explainers.base import References
+from asgm._explainers.choose import choose
+from asgm._models.adapt import adapt
+from asgm._models.base import Model
+from asgm._models.trees import Ensemble, as_float32, make_tree
+from asgm._schema import Players, Schema
+
+X, TARGET = rows(60), np.zeros(5, int)
+FOREST = RandomForestRegressor(3, random_state=0).fit(X, X[:, :4].prod(axis=1))
+
+
+class Stump(Model):
+    name, units = "a stump", ("raw",)
+
+    def predict(self, rows, output):
+        return np.where(rows[:, [2]] <= 0, 3.0, 7.0)
+
+    def fingerprint(self):
+        return "stump"
+
+    def why_not_trees(self, output):
+        return None
+
+    def trees(self, output):
+        children = np.array([1, -1, -1]), np.array([2, -1, -1])
+        tree = make_tree(children, np.zeros(3), np.full(3, 2), np.zeros(3), {0: [0, 3, 7]}, {})
+        return Ensemble([tree], as_float32, np.arange(6), mirrored=False)
+
+
+def test_a_new_kind_of_model_reaches_treeshap():
+    models = asgm.ModelSet([Stump()], X[5:])
+    expected = brute_force(lambda x: Stump().predict(x, "raw"), X[:5], X[5:], TARGET)
+    assert models.methods == ["tree"]
+    np.testing.assert_allclose(models.explain(X[:5]).values, expected, atol=1e-12)
+
+
+def explainer(model, method, players=None):
+    schema = Schema(X[5:9])
+    schema.players = players or schema.players
+    (adapted,), outputs = adapt([model], schema, None, "cpu")
+    return choose(adapted, schema, outputs.unit, method, 0)
+
+
+@pytest.mark.parametrize("method", ["tree", "exact", "deep"])
+def test_references_need_not_come_from_the_background(method):
+    model = networks(1)[0] if method == "deep" else FOREST
+    own = explainer(model, method)
+    for pool in (X[20:30], X[30:40]):
+        values = own.attribute(X[:5], TARGET, References(pool, np.arange(10)[None]))
+        expected = asgm.ModelSet([model], pool, method=method).explain(X[:5], target=0).values
+        np.testing.assert_allclose(values, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("method", ["tree", "exact", "deep"])
+def test_an_attribution_need_not_be_shaped_as_its_input(method):
+    members = np.array([0, 1, 0, 2, 1, 2])
+    model = networks(1)[0] if method == "deep" else FOREST
+    grouped = explainer(model, method, Players(members, (3,), None))
+    values = grouped.attribute(X[:5], TARGET, References(X[5:9], np.arange(4)[None]))
+    if method == "deep":
+        each = asgm.ModelSet([model], X[5:9]).explain(X[:5], target=0).values
+        expected = each @ np.eye(3)[members]
+    else:  # Each player's cell names the row that its features are taken from.
+        which = np.tile(np.arange(9)[:, None], 3)
+        expected = brute_force(
+            lambda w: model.predict(X[w[:, members], np.arange(6)]), which[:5], which[5:], TARGET
+        )
+    np.testing.assert_allclose(values, expected, atol=1e-6)
