@@ -9,7 +9,7 @@ import pandas as pd
 
 from asgm._engine.designs import Cells, Design, Whole
 from asgm._engine.grid import Grid
-from asgm._engine.moments import Moments, unbiased
+from asgm._engine.moments import Moments
 from asgm._engine.runner import Runner
 from asgm._engine.store import Store
 from asgm._explainers.base import Explainer
@@ -102,7 +102,7 @@ class Engine:
         """Run a design, and return what a user is given."""
         moments, used = self.run(rows, columns, design), len(design.models)
         known = used > 1 and isinstance(design, Whole)
-        variance = unbiased(moments.variance(), used) if known else None
+        variance = moments.into_unbiased_variance(used) if known else None
         return self.explanation(X, rows, columns, self.base(design), moments.mean, variance)
 
     def explanation(

@@ -53,6 +53,13 @@ class Moments:
         """The variance (ddof=0) of the models' estimates."""
         return self._per_weight(self.squares)
 
+    def into_unbiased_variance(self, models: int) -> Array:
+        """The variance (ddof=1) over so many models. To save memory, it uses `squares` up."""
+        variance, self.squares = self.squares, None
+        assert variance is not None
+        variance /= self.weight.astype(variance.dtype)
+        return unbiased(variance, models, out=variance)
+
     def covariance(self) -> Array:
         """The covariance (ddof=0) of the models' estimates with their twins."""
         return self._per_weight(self.products)
@@ -69,6 +76,6 @@ class Moments:
         )
 
 
-def unbiased(variance: Array, models: int) -> Array:
+def unbiased(variance: Array, models: int, out: Array | None = None) -> Array:
     """Turn a variance over so many models from ddof=0 into ddof=1."""
-    return variance * (models / max(1, models - 1))
+    return np.multiply(variance, models / max(1, models - 1), out=out)
