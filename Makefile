@@ -53,7 +53,7 @@ test: venv
 	ASGM_DATA="$$data" ASGM_CACHE="$$data/results" \
 	$(BIN)/python -m pytest --nbval -n $(JOBS) --dist loadfile --durations 10
 
-# Time asgm beside shap and captum.
+# Time asgm beside other libraries.
 benchmark: venv
 	$(BIN)/python -m asgm.study.benchmark
 

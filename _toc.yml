@@ -11,6 +11,7 @@ parts:
   - caption: Using asgm
     chapters:
       - file: book/guide
+      - file: book/trees
       - file: book/command-line
       - file: book/scale
   - caption: Reference

@@ -7,7 +7,7 @@ from typing import Any
 
 from asgm._engine.engine import Engine
 from asgm._engine.store import Store
-from asgm._explainers.choose import choose
+from asgm._explainers.choose import choose, warn_if_slow
 from asgm._explanation import Explanation
 from asgm._models.adapt import adapt
 from asgm._outputs import Unit
@@ -19,12 +19,15 @@ class ModelSet:
     """Models of one task, explained in one unit, for one target, against one background.
 
     Args:
-        fitted: A list of PyTorch modules, scikit-learn estimators or Pipelines, XGBoost models and
-            functions from rows to predictions, in any mix. None is changed. Modules and estimators
-            are copied, so make a new set after training one further, or changing a function.
+        fitted: A list of PyTorch modules, scikit-learn estimators or Pipelines, XGBoost, LightGBM
+            and CatBoost models, and functions from rows to predictions, in any mix. None is
+            changed. Modules and estimators are copied, so make a new set after training one
+            further, or changing a function.
         background: (references, \\*features), as an array, tensor or DataFrame. All of it is used.
-        output: "raw" (a module's output, a margin, a regression value) or "probability". The
-            default is the models' own unit if they share one, and otherwise probability.
+        output: "raw" (a module's output, a margin, a regression value, an outlier score) or
+            "probability". The default is the models' own unit if they share one, and otherwise
+            probability. "log" is the logarithm of a Poisson, gamma or Tweedie model's prediction,
+            and "path_length" is an isolation forest's mean path length.
         method: "auto", "deep", "tree", "exact", "permutation", or a function
             ``method(model, X, target, references)`` that returns (inputs, \\*features).
         device: Where modules, and a rectifier's network, run.
@@ -62,8 +65,10 @@ class ModelSet:
             raise ValueError(f"n_jobs must be a number of workers, or -1 for all, not {n_jobs!r}.")
         seed, device, schema = check_seed(seed), device or "cpu", Schema(background)
         models, outputs = adapt(fitted, schema, output, device)
+        explainers = [choose(m, schema, outputs.unit, method, seed, len(models)) for m in models]
+        warn_if_slow(explainers)
         self._engine = Engine(
-            [choose(model, schema, outputs.unit, method, seed) for model in models],
+            explainers,
             outputs,
             seed=seed,
             device=device,
@@ -116,7 +121,8 @@ class ModelSet:
         """Return the standard explanation or, given a budget, an unbiased estimate of it.
 
         Args:
-            X: (inputs, \\*features). A DataFrame's columns are matched by name.
+            X: (inputs, \\*features). A DataFrame's columns are matched by name, and a dict of
+                scalars is one row.
             budget: The work to spend, in models: 1 buys as many (model, reference) pairs as there
                 are references. It is rounded to whole pairs. By default, all pairs are computed.
             sampling: "stratified" spreads the pairs over all models and references. "models"

@@ -8,7 +8,7 @@ import numpy as np
 
 from asgm._rows import Array, is_tensor
 
-Unit: TypeAlias = Literal["raw", "probability"]
+Unit: TypeAlias = Literal["raw", "probability", "log", "path_length"]
 
 
 @dataclass(frozen=True)

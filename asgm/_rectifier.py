@@ -201,8 +201,13 @@ class Rectifier:
         if (source is engine) != (saved.sampled is None):
             need = "without" if saved.sampled is None else "with"
             raise ValueError(f"The rectifier was saved {need} sampled=. Load it {need} that too.")
+        # The network has learnt the errors of the methods that it was fitted with, so those stay.
+        engine = engine.with_methods(saved.models.methods)
         sets.check(engine, saved.models)
-        if saved.sampled is not None:
+        if saved.sampled is None:
+            source = engine
+        else:
+            source = source.with_methods(saved.sampled.methods)
             sets.check(source, saved.sampled)
         rectifier = cls.__new__(cls)
         rectifier._sampler = Sampler(

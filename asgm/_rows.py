@@ -1,7 +1,8 @@
 """Array types, and the ways in which rows are selected and cut into blocks."""
 
 import sys
-from typing import Any, TypeAlias
+from collections.abc import Callable, Hashable
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,23 @@ Arrays: TypeAlias = dict[str, Array]
 Rows: TypeAlias = Array | pd.DataFrame
 
 
+_Value = TypeVar("_Value")
+
+
+class Memo:
+    """What was last computed from some rows, which nobody changes afterwards."""
+
+    def __init__(self) -> None:
+        self._known: dict[Hashable, tuple[Rows, Any]] = {}
+
+    def get(self, what: Hashable, rows: Rows, compute: Callable[[Rows], _Value]) -> _Value:
+        """Return ``compute(rows)``, which is kept until `what` is asked of other rows."""
+        known = self._known.get(what)
+        if known is None or known[0] is not rows:
+            known = self._known[what] = rows, compute(rows)
+        return known[1]
+
+
 def take(rows: Rows, index: Array | slice) -> Rows:
     """Select rows by position."""
     return rows.iloc[index] if isinstance(rows, pd.DataFrame) else rows[index]
@@ -20,6 +38,13 @@ def take(rows: Rows, index: Array | slice) -> Rows:
 def blocks(length: int, size: int) -> list[slice]:
     """Cut `length` positions into slices of `size`; the last may be shorter."""
     return [slice(start, start + size) for start in range(0, length, size)]
+
+
+def columns_of(frame: pd.DataFrame) -> list[Any]:
+    """Return each column as a NumPy array or one of pandas' own. They must not be changed."""
+    if hasattr(frame, "_iter_column_arrays"):  # For one row, thirty times as fast.
+        return list(frame._iter_column_arrays())  # type: ignore[operator]
+    return [c.to_numpy() if isinstance(c.dtype, np.dtype) else c.array for _, c in frame.items()]
 
 
 def is_numeric(rows: Rows) -> bool:

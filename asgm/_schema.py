@@ -1,7 +1,9 @@
 """The layout of inputs and of their attributions, and inputs brought into that layout."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,10 @@ import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 from asgm._names import suggest
-from asgm._rows import Array, Rows, is_tensor
+from asgm._rows import Array, Memo, Rows, columns_of, is_tensor, take
+
+_PROBE_VALUES, _PROBE_ROWS = 2**16, 32
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +54,8 @@ class Schema:
         shape: The shape of one row.
         feature_names: The columns' names as text, or None for an array.
         players: The layout of an attribution.
+        probe: The first few references, to try models on.
+        memo: For what several models would each compute from the same rows.
         fitted_names: For an array, the columns that its models were fitted on, if they know them.
     """
 
@@ -72,6 +79,12 @@ class Schema:
         _refuse_infinity(rows, "background")
         self.background: Rows = rows.copy()
         self.players = Players(np.arange(math.prod(self.shape)), self.shape, self.feature_names)
+        few = int(np.clip(_PROBE_VALUES // math.prod(self.shape), 2, _PROBE_ROWS))
+        self.probe = take(self.background, slice(few))
+        self.memo = Memo()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"memo": Memo()}
 
     def conform(self, X: Any) -> Rows:
         """Return (rows, *features): `X` laid out as the background is.
@@ -79,7 +92,7 @@ class Schema:
         Columns are matched by name, and others are ignored. Values take the background's dtype
         unless that would change them. An array is matched to a DataFrame by position.
         """
-        rows = _read(X, "X")
+        rows = self._one_row(X) if isinstance(X, Mapping) else _read(X, "X")
         if rows.ndim and len(rows) == 0:
             raise ValueError("X has no rows. Pass at least one.")
         if isinstance(rows, pd.DataFrame) and self.fitted_names:
@@ -89,7 +102,8 @@ class Schema:
             if not isinstance(rows, pd.DataFrame):
                 self._check_shape(rows)
                 rows = pd.DataFrame(rows, columns=self.background.columns)
-            rows = _match_columns(rows, self.background)
+            same = rows.columns.identical(self.background.columns) and self._has_dtypes(rows)
+            rows = rows.reset_index(drop=True) if same else _match_columns(rows, self.background)
         else:
             if isinstance(rows, pd.DataFrame):
                 rows = np.asarray(_read(rows.to_numpy(), "X"))
@@ -99,6 +113,66 @@ class Schema:
             rows = rows.astype(np.result_type(rows, self.background), order="C")
         _refuse_infinity(rows, "X")
         return rows
+
+    def is_familiar(self, rows: Rows) -> bool:
+        """Whether conformed rows hold only what the background does: no new dtype or gap.
+
+        A new category changes its column's dtype.
+        """
+        if not isinstance(rows, pd.DataFrame):
+            flat = rows.reshape(len(rows), -1)
+            return rows.dtype != object and bool(
+                np.where(np.isnan(flat), self._gaps, np.abs(flat) <= _LARGEST).all()
+            )
+        if not self._has_dtypes(rows):
+            return False
+        for column, has_gaps in zip(columns_of(rows), self._gaps, strict=True):
+            if isinstance(column, pd.Categorical):
+                values = [np.nan if code < 0 else 0 for code in column.codes.tolist()]
+            else:
+                values = column.tolist()
+            for value in values:
+                if isinstance(value, str | int):
+                    continue
+                if not (has_gaps if pd.isna(value) else _is_modest(value)):
+                    return False
+        return True
+
+    @cached_property
+    def _dtypes(self) -> list[Any]:
+        return list(pd.DataFrame(self.background).dtypes)
+
+    @cached_property
+    def _gaps(self) -> Any:
+        return (
+            np.asarray(pd.isna(self.background))
+            .reshape(len(self.background), -1)
+            .any(axis=0)
+            .tolist()
+        )
+
+    def _has_dtypes(self, rows: pd.DataFrame) -> bool:
+        return all(map(_same_dtype, (column.dtype for column in columns_of(rows)), self._dtypes))
+
+    def _one_row(self, row: Mapping[Any, Any]) -> pd.DataFrame:
+        """Make a frame, straight in the background's dtypes where the values fit them."""
+        if lists := [name for name, value in row.items() if pd.api.types.is_list_like(value)]:
+            raise TypeError(
+                f"X is a dict, which is one row, but {lists[0]!r} holds several values. "
+                "For several rows, pass pandas.DataFrame(X)."
+            )
+        if not isinstance(self.background, pd.DataFrame):
+            if not self.fitted_names:
+                raise TypeError(
+                    "X is a dict, but neither the background nor the models name their columns. "
+                    "Pass an array, or make the set with a DataFrame as its background."
+                )
+            return pd.DataFrame([row])
+        names = self.background.columns.tolist()
+        if not all(name in row for name in names):
+            return pd.DataFrame([row])
+        cells = {name: _cell(row[name], dtype) for name, dtype in zip(names, self._dtypes)}
+        return pd.DataFrame(cells, columns=self.background.columns, copy=False)
 
     def _check_shape(self, rows: Array) -> None:
         if rows.shape == self.shape:
@@ -141,6 +215,20 @@ def _read(data: Any, what: str) -> Rows:
         raise TypeError(f"{what} must hold numbers or text: {error}.") from error
 
 
+def _is_modest(value: Any) -> bool:
+    return not isinstance(value, float) or abs(value) <= _LARGEST
+
+
+def _cell(value: Any, dtype: Any) -> Any:
+    if isinstance(dtype, pd.CategoricalDtype) and (pd.isna(value) or value in dtype.categories):
+        code = -1 if pd.isna(value) else dtype.categories.get_loc(value)
+        return pd.Categorical.from_codes(np.array([code]), dtype=dtype, validate=False)
+    cell = np.array([np.nan if value is None else value])
+    if cell.dtype.kind == "i" and dtype == np.float64:
+        return cell.astype(dtype)
+    return cell if cell.dtype.kind in "biuf" else [value]
+
+
 def _refuse_duplicates(names: list[str], what: str) -> None:
     index = pd.Index(names)
     if index.has_duplicates:
@@ -151,6 +239,9 @@ def _refuse_duplicates(names: list[str], what: str) -> None:
 def _refuse_infinity(rows: Rows, what: str) -> None:
     names = None
     if isinstance(rows, pd.DataFrame):
+        floats = [column for column in columns_of(rows) if column.dtype.kind == "f"]
+        if not any(np.isinf(column).any() for column in floats):
+            return
         names = [name for name, dtype in rows.dtypes.items() if dtype.kind == "f"]
         values = rows[names].to_numpy(float, na_value=np.nan)
     else:
@@ -165,10 +256,6 @@ def _refuse_infinity(rows: Rows, what: str) -> None:
 
 
 def _match_columns(rows: pd.DataFrame, background: pd.DataFrame) -> pd.DataFrame:
-    if rows.columns.identical(background.columns) and all(
-        map(_same_dtype, rows.dtypes, background.dtypes)
-    ):
-        return rows.reset_index(drop=True)
     given = [str(name) for name in rows.columns]
     wanted = {str(name): name for name in background.columns}
     _refuse_duplicates([name for name in given if name in wanted], "X")
@@ -188,6 +275,8 @@ def _match_columns(rows: pd.DataFrame, background: pd.DataFrame) -> pd.DataFrame
 
 
 def _same_dtype(a: Any, b: Any) -> bool:
+    if a is b:
+        return True
     if type(a) is not type(b) or a != b:
         return False
     # To pandas, the same categories in another order are the same dtype.

@@ -1,6 +1,6 @@
 """The warnings that asgm gives. Filter them by class, since their wording may change."""
 
-__all__ = ["CacheWarning", "NoGainWarning", "UnfamiliarInputWarning"]
+__all__ = ["CacheWarning", "NoGainWarning", "SlowMethodWarning", "UnfamiliarInputWarning"]
 
 
 class CacheWarning(UserWarning):
@@ -9,6 +9,10 @@ class CacheWarning(UserWarning):
 
 class NoGainWarning(UserWarning):
     """A rectifier did no better than its input on held-out rows, and so returns that input."""
+
+
+class SlowMethodWarning(UserWarning):
+    """There is a far quicker way to what was asked for, or to something close to it."""
 
 
 class UnfamiliarInputWarning(UserWarning):

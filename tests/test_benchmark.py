@@ -1,11 +1,12 @@
 """The benchmark checks what it times. No test here looks at a time."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from asgm._explainers.deep import sweep
 from asgm.study import benchmark
-from asgm.study.benchmark import measure
+from asgm.study.benchmark import boosting, measure
 from asgm.study.benchmark.__main__ import main
 
 
@@ -61,3 +62,24 @@ def test_memory_leaves_out_the_result(monkeypatch):
 def test_the_command_prints_the_table(clock, capsys):
     main(["road", "--quick"])
     assert capsys.readouterr().out.split()[-4:] == ["MNIST", "10", "7", "0"]
+
+
+def test_woodelf_agrees_with_us_and_a_disagreement_ends_the_run(monkeypatch):
+    assert len(benchmark.trees(quick=True)) == 6
+    woodelf = boosting._woodelf
+    monkeypatch.setattr(boosting, "_woodelf", lambda *job: 1.001 * woodelf(*job))
+    with pytest.raises(RuntimeError, match="woodelf differs from asgm by 0.001"):
+        benchmark.trees(quick=True)
+
+
+def test_the_other_tree_benchmarks_divide_the_times_that_they_name(monkeypatch):
+    times = {"frame": 1, "dict": 2, "loop": 8, "base": 6, "fewer": 3, "two": 4}
+
+    def interleaved(jobs, repeats):
+        return pd.DataFrame(
+            [{name: job() is not None and times[name] for name, job in jobs.items()}] * 2
+        )
+
+    monkeypatch.setattr(measure, "interleaved", interleaved)
+    assert benchmark.serving(quick=True)["ratio"].tolist() == [1 / 8, 2 / 8] * 2
+    assert benchmark.tree_scaling(quick=True).to_numpy().tolist() == [[2, 1.5]] * 4

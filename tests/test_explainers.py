@@ -66,6 +66,7 @@ def own_scores(model, classes, output):
     return predict
 
 
+pytestmark = pytest.mark.filterwarnings("ignore::asgm.exceptions.SlowMethodWarning")
 P, R = "probability", "raw"
 REGRESSOR = xgb.XGBRegressor
 # The model, its rows, the number of classes, the unit, and the method that "auto" must pick.
@@ -106,7 +107,7 @@ CASES = {
     "xgboost probability": (boosted(), TABLE, 2, P, "exact"),
     "xgboost class probability": (encoded(boosted(), sparse=True), TABLE, 3, P, "exact"),
     "xgboost with a link": (boosted(REGRESSOR, objective="count:poisson"), TABLE, 0, R, "exact"),
-    "xgboost vector leaves": (boosted(multi_strategy="multi_output_tree"), NUMBERS, 3, R, "exact"),
+    "xgboost vector leaves": (boosted(multi_strategy="multi_output_tree"), NUMBERS, 3, R, "tree"),
     "logistic margin": (encoded(LogisticRegression()), TABLE, 2, R, "exact"),
     "logistic probability": (encoded(LogisticRegression(), sparse=True), TABLE, 3, P, "exact"),
     "linear with NaN": (encoded(LinearRegression()), TABLE, 0, R, "exact"),
@@ -257,11 +258,22 @@ def test_a_model_that_is_not_repeatable_is_refused(method):
         )
 
 
-def test_trees_that_are_not_the_models_are_refused():
+def test_trees_that_are_not_the_models_are_not_used():
     model = forest().fit(FILLED, SCORE > 0)
     model.predict_proba = lambda x: type(model).predict_proba(model, x) ** 2
+    job = (FILLED[BACKGROUND], FILLED[ROWS], np.ones(8, int))
+    with pytest.raises(ValueError, match="model 0.*do not add up to its own prediction"):
+        explain(model, *job, method="tree")
+    name, values = explain(model, *job)
+    assert name == "exact"
+    assert relative_error(values, brute_force(model.predict_proba, job[1], job[0], job[2])) < 1e-9
+
+
+def test_trees_that_fail_only_on_later_rows_are_refused():
+    model = forest().fit(FILLED, SCORE > 0)
+    model.predict_proba = lambda x: type(model).predict_proba(model, x) * (x[:, :1] < 50)
     with pytest.raises(ValueError, match="tree attributions of model 0"):
-        explain(model, FILLED[BACKGROUND], FILLED[ROWS], np.ones(8, int))
+        explain(model, FILLED[BACKGROUND], FILLED[:20] + 99, np.ones(20, int))
 
 
 @pytest.mark.parametrize("method", ["tree", "exact"])

@@ -112,3 +112,17 @@ def test_other_slopes_are_refused_where_the_background_hides_them(tmp_path, offs
     asgm.Rectifier(models(1), sampling="models", steps=20).fit(X).save(tmp_path / "r")
     with pytest.raises(ValueError, match="model 0"):
         asgm.Rectifier.load(tmp_path / "r", models(-1))
+
+
+def test_a_rectifier_keeps_its_slower_methods_when_auto_has_a_better_one(tmp_path):
+    from sklearn.ensemble import BaggingRegressor
+
+    wide = rows(80, (9,))
+    fitted = [BaggingRegressor(None, 2, random_state=s).fit(wide, wide.sum(1)) for s in range(3)]
+    slow = asgm.ModelSet(fitted, wide[:8], method="permutation")
+    rectifier = asgm.Rectifier(slow, steps=30).fit(wide[:40])
+    rectifier.save(tmp_path / "r")
+    models = asgm.ModelSet(fitted, wide[:8])
+    loaded = asgm.Rectifier.load(tmp_path / "r", models)
+    assert models.methods == ["tree"] * 3
+    np.testing.assert_allclose(everything(loaded, wide[:9]), everything(rectifier, wide[:9]))

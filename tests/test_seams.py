@@ -11,7 +11,7 @@ from asgm._explainers.base import References
 from asgm._explainers.choose import choose
 from asgm._models.adapt import adapt
 from asgm._models.base import Model
-from asgm._models.trees import Ensemble, as_float32, make_tree
+from asgm._models.sums import Sum, Tree
 from asgm._schema import Players, Schema
 
 X, TARGET = rows(60), np.zeros(5, int)
@@ -19,7 +19,7 @@ FOREST = RandomForestRegressor(3, random_state=0).fit(X, X[:, :4].prod(axis=1))
 
 
 class Stump(Model):
-    name, units = "a stump", ("raw",)
+    name, units, form = "a stump", ("raw",), "trees"
 
     def predict(self, rows, output):
         return np.where(rows[:, [2]] <= 0, 3.0, 7.0)
@@ -27,13 +27,9 @@ class Stump(Model):
     def fingerprint(self):
         return "stump"
 
-    def why_not_trees(self, output):
-        return None
-
-    def trees(self, output):
-        children = np.array([1, -1, -1]), np.array([2, -1, -1])
-        tree = make_tree(children, np.zeros(3), np.full(3, 2), np.zeros(3), {0: [0, 3, 7]}, {})
-        return Ensemble([tree], as_float32, np.arange(6), mirrored=False)
+    def as_sum(self, output):
+        tree = Tree([1, -1, -1], [2, -1, -1], [2, 0, 0], [0, 0, 0], [False] * 3, [0, 3, 7])
+        return Sum(np.asarray, np.arange(6), [tree])
 
 
 def test_a_new_kind_of_model_reaches_treeshap():

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -53,9 +53,9 @@ class Whole(Design):
     def size(self) -> int:
         return len(self.chosen) * self.references
 
-    @cached_property
+    @property
     def _picks(self) -> Array:
-        return np.arange(self.references)[None]
+        return _every(self.references)
 
     @property
     def cells(self) -> Array:
@@ -139,6 +139,12 @@ class Twins(Design):
     def run(self, model: int, explainer: Explainer, rows: Rows, target: Array) -> Moments:
         first, second = (d.run(model, explainer, rows, target) for d in (self.first, self.second))
         return replace(first, twin_mean=second.mean)
+
+
+@lru_cache(maxsize=8)
+def _every(references: int) -> Array:
+    """The same array each time, so that an explainer need not compare it with the last."""
+    return np.arange(references)[None]
 
 
 def _shared(explainer: Explainer, rows: Rows, target: Array, picks: Array) -> Moments:

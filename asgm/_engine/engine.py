@@ -13,6 +13,7 @@ from asgm._engine.moments import Moments
 from asgm._engine.runner import Runner
 from asgm._engine.store import Store
 from asgm._explainers.base import Explainer
+from asgm._explainers.choose import choose
 from asgm._explanation import Explanation
 from asgm._outputs import Outputs
 from asgm._rows import Array, Rows
@@ -46,10 +47,24 @@ class Engine:
         background = self.schema.background
         self.grid = Grid(len(explainers), len(background), background)
         self._explainers = explainers
+        self._options: dict[str, Any] = {"seed": seed, "device": device, "store": store}
+        self._options |= {"n_jobs": n_jobs, "progress": progress}
         self._runner = Runner(explainers, store, n_jobs, progress)
 
     def __len__(self) -> int:
         return len(self.models)
+
+    def with_methods(self, methods: Sequence[str]) -> "Engine":
+        """Return the set with the slower methods that an earlier release chose for its models."""
+        explainers = [
+            choose(own.model, self.schema, own.output, method, self.seed, len(self))
+            if method != own.name and own.compiled and method in ("exact", "permutation")
+            else own
+            for own, method in zip(self._explainers, methods, strict=False)
+        ]
+        if len(methods) != len(self) or explainers == list(self._explainers):
+            return self
+        return Engine(explainers, self.outputs, **self._options)
 
     def key(self, *parts: Any) -> str | None:
         """The cache key of something computed from the whole set; None if it cannot be kept."""

@@ -19,10 +19,13 @@ from asgm._engine.store import Store
 from asgm._engine.workers import Workers
 from asgm._explainers.base import Explainer
 from asgm._rows import Array, Arrays, Rows, blocks, take
+from asgm._threads import in_threads
 from asgm.exceptions import CacheWarning
 
 _BLOCK_ROWS = 300
 _FEW_CELLS = 4  # With so few for each model, a call's fixed cost counts, and blocks are larger.
+_COMPILED_ROWS = 2**15
+_THREADED_ROWS = 32  # Fewer do not repay threads, or a progress bar.
 _BLOCK_VALUES = 2**21
 _locks: weakref.WeakKeyDictionary[Explainer, Any] = weakref.WeakKeyDictionary()
 
@@ -41,6 +44,7 @@ class Runner:
     ) -> None:
         self.explainers = explainers
         self.store = store
+        self._compiled = all(explainer.compiled for explainer in explainers)
         self._schema = explainers[0].schema
         self._workers = Workers(n_jobs)
         self._silent = None if progress is None else not progress
@@ -94,6 +98,8 @@ class Runner:
         return Moments(**result)
 
     def _block_rows(self, design: Design) -> int:
+        if self._compiled:
+            return min(self._block, _COMPILED_ROWS)
         each = design.size / len(design.models)
         light = each <= min(_FEW_CELLS, len(self._schema.background) / 2)
         return min(self._block, _BLOCK_ROWS * (4 if light else 1))
@@ -105,11 +111,19 @@ class Runner:
         # Alone, a task is one model, for a lively progress bar. Workers get a few tasks each.
         workers = self._workers.count()
         splits = len(self.explainers) if workers == 1 else math.ceil(4 * workers / len(jobs))
+        brief = self._compiled and len(jobs[0].rows) < _THREADED_ROWS
+        if brief and workers == 1:
+            yield from (_run_task(self.explainers, job.design.models.tolist(), job) for job in jobs)
+            return
         groups = [_split(job.design.models.tolist(), splits) for job in jobs]
         tasks = [(models, job) for job, own in zip(jobs, groups, strict=True) for models in own]
         needed = {model: self.explainers[model] for models, _ in tasks for model in models}
+        if workers == 1 and self._compiled:
+            results = in_threads(_run_task, [(needed, *task) for task in tasks])
+        else:
+            results = self._workers.map(_run_task, needed, tasks)
         with (
-            closing(self._workers.map(_run_task, needed, tasks)) as parts,
+            closing(results) as parts,
             tqdm(desc="Explaining", total=len(tasks), disable=self._silent, leave=False) as bar,
         ):
             for own in groups:
@@ -147,7 +161,7 @@ def _split(models: list[int], parts: int) -> list[list[int]]:
     return [models[len(models) * i // count : len(models) * (i + 1) // count] for i in range(count)]
 
 
-def _run_task(explainers: dict[int, Explainer], models: list[int], job: _Job) -> Moments:
+def _run_task(explainers: Any, models: list[int], job: _Job) -> Moments:
     """Threads take turns at a model, which may hold state or be given hooks."""
 
     def one(model: int) -> Moments:

@@ -1,18 +1,14 @@
 """What every explainer is given, and what it provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
 
 import numpy as np
 
 from asgm._models.base import Model
 from asgm._outputs import Unit
-from asgm._rows import Array, Rows
+from asgm._rows import Array, Memo, Rows
 from asgm._schema import Schema
-
-_Value = TypeVar("_Value")
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,17 +39,22 @@ class Explainer(ABC):
         name: The method, as ``ModelSet.methods`` shows it.
         additive: Whether attributions sum to the prediction minus the references' mean.
         fixed: Whether its fingerprint, and its model's, stay as they are.
+        compiled: Whether it does its work in compiled code on one core, so that threads help, and
+            is so quick that it should be given many rows at once.
+        slow_because: Why "auto" could not read the model as a sum, which its form suggested.
     """
 
     name: str
     additive: bool = True
+    compiled: bool = False
+    slow_because: str | None = None
 
     def __init__(self, model: Model, schema: Schema, output: Unit) -> None:
         self.model = model
         self.schema = schema
         self.output = output
         self.fixed = model.copied
-        self._remembered: dict[str, tuple[Rows, Any]] = {}
+        self._memo = Memo()
 
     def predict(self, rows: Rows) -> Array:
         """Return the model's (rows, outputs) in this unit."""
@@ -69,7 +70,7 @@ class Explainer(ABC):
 
     def predict_pool(self, pool: Rows) -> Array:
         """As `predict`, for rows that are likely to be asked about again."""
-        return self._remember("predictions", pool, self.predict)
+        return self._memo.get("predictions", pool, self.predict)
 
     @abstractmethod
     def attribute(self, rows: Rows, target: Array, references: References) -> Array:
@@ -83,10 +84,3 @@ class Explainer(ABC):
     @abstractmethod
     def fingerprint(self) -> str | None:
         """Name the algorithm, its version and its settings; None keeps results out of the cache."""
-
-    def _remember(self, what: str, pool: Rows, compute: Callable[[Rows], _Value]) -> _Value:
-        """Return ``compute(pool)``, which is kept until another pool is asked about."""
-        known = self._remembered.get(what)
-        if known is None or known[0] is not pool:
-            known = self._remembered[what] = pool, compute(pool)
-        return known[1]

@@ -1,25 +1,36 @@
 """Give each model the best method that it allows."""
 
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from asgm._explainers.base import Explainer
 from asgm._explainers.coalitions import ExactExplainer, PermutationExplainer
 from asgm._explainers.custom import CallableExplainer
-from asgm._explainers.trees.explainer import TreeExplainer
+from asgm._explainers.sums import NotASum, SumExplainer
 from asgm._models.base import Model
 from asgm._names import choose_from
 from asgm._outputs import Unit
 from asgm._schema import Schema
+from asgm.exceptions import SlowMethodWarning
 
 METHODS = ("auto", "deep", "tree", "exact", "permutation")
 FEW_PLAYERS = 8
 
 
 def choose(
-    model: Model, schema: Schema, unit: Unit, method: str | Callable[..., Any], seed: int
+    model: Model,
+    schema: Schema,
+    unit: Unit,
+    method: str | Callable[..., Any],
+    seed: int,
+    peers: int = 1,
 ) -> Explainer:
-    """Return the explainer that `method` names, or say why it does not suit the model."""
+    """Return the explainer that `method` names, or say why it does not suit the model.
+
+    Args:
+        peers: The number of models in the set.
+    """
     if callable(method):
         return CallableExplainer(model, schema, unit, method)
     if not isinstance(method, str) or method not in METHODS:
@@ -30,14 +41,38 @@ def choose(
         return DeepExplainer(model, schema, unit)
     if method == "deep":
         raise ValueError(f"method='deep' needs a PyTorch module, unlike {model.name}. Use 'auto'.")
-    if method in ("auto", "tree"):
-        reason = model.why_not_trees(unit)
-        if reason is None:
-            return TreeExplainer(model, schema, unit)
-        if method == "tree":
-            raise ValueError(
-                f"method='tree' is not right for {model.name}: {reason}. Use method='auto'."
-            )
+    reason = None
+    if model.form and method in ("auto", {"trees": "tree", "linear": "exact"}[model.form]):
+        try:
+            if (reason := model.obstacle(unit)) is None:
+                return SumExplainer(model, schema, unit, peers)
+        except NotASum as error:
+            reason = str(error)
+    if method == "tree":
+        raise ValueError(
+            f"method='tree' is not right for {model.name}: {reason or 'it is not a tree model'}. "
+            "Use method='auto'."
+        )
+    explainer: Explainer
     if method == "exact" or (method == "auto" and len(schema.players) <= FEW_PLAYERS):
-        return ExactExplainer(model, schema, unit)
-    return PermutationExplainer(model, schema, unit, seed)
+        explainer = ExactExplainer(model, schema, unit)
+    else:
+        explainer = PermutationExplainer(model, schema, unit, seed)
+    explainer.slow_because = reason if method == "auto" else None
+    return explainer
+
+
+def warn_if_slow(explainers: Sequence[Explainer]) -> None:
+    """Say, once for each reason, which models could have been explained far faster."""
+    slow: dict[str, list[Explainer]] = {}
+    for explainer in explainers:
+        if explainer.slow_because:
+            slow.setdefault(explainer.slow_because, []).append(explainer)
+    for reason, (first, *others) in slow.items():
+        more = f" The same goes for {len(others)} more." if others else ""
+        warnings.warn(
+            f"{first.model.name} falls back to method={first.name!r}, which predicts many mixed "
+            f"rows and is far slower than reading the model: {reason}.{more}",
+            SlowMethodWarning,
+            stacklevel=3,
+        )

@@ -34,7 +34,7 @@ class _Mixer:
         model, players = explainer.model, explainer.schema.players.of_feature
         self.players = players if model.sources is None else players[model.sources]
         self.offset = len(self.used)
-        pool = explainer._remember("encoded", references.pool, model.encode)
+        pool = explainer._memo.get("encoded", references.pool, model.encode)
         self.pool = _stack(take(pool, self.used), model.encode(rows))
         self.batch = max(1, BATCH_VALUES // len(self.players))
         self.cells = _cells(self.pool)
@@ -163,7 +163,8 @@ class PermutationExplainer(_CoalitionExplainer):
         super().__init__(model, schema, output)
         self.seed = seed
         total = max(FEWEST_PAIRS, PAIRS_TIMES_FEATURES / self.features)
-        self.pairs = 1 if model.is_linear(output) else math.ceil(total / len(schema.background))
+        linear = model.form == "linear" and model.obstacle(output) is None
+        self.pairs = 1 if linear else math.ceil(total / len(schema.background))
         self._drawn: dict[int, Array] = {}
 
     def _ranks(self, reference: int) -> Array:

@@ -18,9 +18,10 @@ class ShapleyExplainer(Explainer):
     def attribute(self, rows: Rows, target: Array, references: References) -> Array:
         predictions, at_pool = self.predict(rows), self.predict_pool(references.pool)
         end = predictions[np.arange(len(rows)), target]
-        start = at_pool[references.picks, target[:, None]]
+        start = at_pool[references.picks].mean(axis=1, dtype=float)
+        start = np.broadcast_to(start, predictions.shape)[np.arange(len(rows)), target]
         values = self._values(rows, target, references)
-        gap = np.abs(values.sum(axis=1) - (end - start.mean(axis=1)))
+        gap = np.abs(values.sum(axis=1) - (end - start))
         # Models may compute in float32, so their rounding grows with the size of a prediction.
         size = np.abs(predictions).max(axis=1) + np.abs(at_pool).max()
         if self.output == "probability" or self.model.classifies:

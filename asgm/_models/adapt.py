@@ -9,7 +9,6 @@ from asgm._models.estimator import EstimatorModel
 from asgm._models.function import FunctionModel
 from asgm._names import choose_from
 from asgm._outputs import Outputs, Unit
-from asgm._rows import take
 from asgm._schema import Schema
 
 
@@ -82,8 +81,8 @@ def _adapt(model: Any, index: int, schema: Schema, device: Any) -> Model:
     if callable(model):
         return FunctionModel(model, name, schema.background)
     raise TypeError(
-        f"{name} is not a model. Pass a PyTorch module, a fitted scikit-learn or XGBoost "
-        "predictor, or a function from rows to predictions."
+        f"{name} is not a model. Pass a PyTorch module, a fitted estimator or booster, "
+        "or a function from rows to predictions."
     )
 
 
@@ -116,8 +115,7 @@ def _common_unit(models: list[Model], output: Unit | None) -> Unit:
 
 
 def _common_width(models: list[Model], schema: Schema, unit: Unit) -> int:
-    probe = take(schema.background, slice(0, 2))
-    widths = [model.predict(probe, unit).shape[1] for model in models]
+    widths = [model.predict_probe(schema.probe, unit).shape[1] for model in models]
     for model, width in zip(models, widths, strict=True):
         if width != widths[0]:
             raise ValueError(

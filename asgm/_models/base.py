@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from asgm._models.trees import Ensemble
+from asgm._models.sums import Form, Sum
 from asgm._outputs import Unit
-from asgm._rows import Array, Rows, is_tensor
+from asgm._rows import Array, Memo, Rows, is_tensor
 
 
 class Model(ABC):
@@ -27,6 +27,7 @@ class Model(ABC):
         two_columns: Whether to give a single score m as [-m, m], as it stands beside classifiers.
         sources: (encoded columns,) the flat feature behind each column that `encode` gives; None
             if it changes nothing.
+        form: What it is made of, if that allows exact values in some unit.
         traceable: Whether it is a `ModuleModel`, whose operations DeepSHAP can record.
     """
 
@@ -39,6 +40,7 @@ class Model(ABC):
     names: list[str] | None = None
     two_columns: bool = False
     sources: Array | None = None
+    form: Form = None
     traceable: bool = False
 
     @abstractmethod
@@ -48,6 +50,11 @@ class Model(ABC):
     @abstractmethod
     def fingerprint(self) -> str | None:
         """Digest all that decides the predictions, or return None where that cannot be done."""
+
+    def predict_probe(self, rows: Rows, output: Unit) -> Array:
+        """As `predict`, for the few rows on which a set tries its models while it is made."""
+        memo = vars(self).setdefault("_probed", Memo())
+        return memo.get(output, rows, partial(self.predict, output=output))
 
     def own_unit(self) -> Unit:
         """The unit that it is explained in by default."""
@@ -65,16 +72,12 @@ class Model(ABC):
         """Do the rest of `predict`."""
         return self.predict(encoded, output)
 
-    def is_linear(self, output: Unit) -> bool:
-        """Whether the output is a sum of one term for each feature."""
-        return False
+    def obstacle(self, output: Unit) -> str | None:
+        """Say why this output is not a `Sum`, although the model has a `form`; None if it is."""
+        return None
 
-    def why_not_trees(self, output: Unit) -> str | None:
-        """Say why the output is not a sum of trees, or return None if it is."""
-        return "it is not a tree model"
-
-    def trees(self, output: Unit) -> Ensemble:
-        """Read the trees, if `why_not_trees` has no objection."""
+    def as_sum(self, output: Unit) -> Sum:
+        """Read the model, if it has a `form` and there is no `obstacle`."""
         raise NotImplementedError
 
     def weights(self) -> list[Array] | None:

@@ -1,7 +1,7 @@
 """A plain function as a model."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
@@ -19,7 +19,7 @@ class FunctionModel(Model):
     class's probability, or its margin beside binary classifiers.
     """
 
-    units = ("raw", "probability")
+    units = get_args(Unit)
     copied = False
 
     def __init__(self, function: Callable[..., Any], name: str, background: Rows) -> None:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from asgm._models.trees import Ensemble
+from asgm._models.sums import Form, Sum
 from asgm._outputs import Unit
 from asgm._rows import Array, Rows
 
@@ -12,7 +12,8 @@ from asgm._rows import Array, Rows
 class Predictor:
     """Serves anything with scikit-learn's interface. A library overrides what it does otherwise.
 
-    A classifier's raw output is its margin, and a regressor's is its prediction.
+    A classifier's raw output is its margin, and a regressor's is its prediction. An outlier
+    detector's is its score.
     """
 
     def __init__(self, fitted: Any) -> None:
@@ -40,9 +41,14 @@ class Predictor:
             return False
         return True
 
-    def unchanging(self) -> list[Any]:
-        """Large parts that refitting replaces and never alters, so that a copy may share them."""
-        return []
+    def ready_copies(self) -> dict[int, Any]:
+        """What `copy.deepcopy` is to use for some parts, by their `id`."""
+        return {}
+
+    @staticmethod
+    def spell(name: str) -> str:
+        """A column's name, as the library records it."""
+        return name
 
     @property
     def classifies(self) -> bool:
@@ -80,7 +86,8 @@ class Predictor:
     def score(self, rows: Rows, output: Unit) -> Any:
         """Return (rows,) or (rows, outputs)."""
         if not self.classifies:
-            return self.fitted.predict(rows)
+            detects = hasattr(self.fitted, "offset_") and hasattr(self.fitted, "decision_function")
+            return self.fitted.decision_function(rows) if detects else self.fitted.predict(rows)
         if output == "raw":
             return self.fitted.decision_function(rows)
         return self.fitted.predict_proba(rows)
@@ -89,22 +96,18 @@ class Predictor:
         """Return the array that means the same to it as a sparse matrix does."""
         return np.asarray(sparse.toarray())
 
-    def is_linear(self, output: Unit) -> bool:
-        """Whether the output is a sum of one term for each column."""
-        return False
-
-    def why_not_trees(self, output: Unit) -> str | None:
-        """Say why the output is not a sum of trees, or return None if it is."""
-        return "it is not a tree model"
-
-    def trees(self, output: Unit) -> Ensemble:
-        """Read the trees, if `why_not_trees` has no objection."""
-        raise NotImplementedError
-
-    def _why_not_margin(self, output: Unit, loss: str, has_link: bool) -> str | None:
-        """Say why boosted trees, which add up to a margin, do not add up to this output."""
-        if output == "probability":
-            return "its trees add up to the margin (output='raw'), not to the probability"
-        if has_link and not self.classifies:
-            return f"with the loss {loss!r}, its trees do not add up to its prediction"
+    @property
+    def form(self) -> Form:
+        """As in `Model`, and so are the next two."""
         return None
+
+    def obstacle(self, output: Unit) -> str | None:
+        """By default, only the margin of a classifier or of a log link is a sum."""
+        if output == "probability":
+            return "it adds up to its margin (output='raw'), not to the probability"
+        if output == "raw" and "log" in self.units:
+            return "it adds up to the logarithm of its prediction (output='log')"
+        return None
+
+    def as_sum(self, output: Unit) -> Sum:
+        raise NotImplementedError

@@ -1,5 +1,6 @@
 """A table's models, ready to explain."""
 
+import warnings
 from pathlib import Path
 
 from asgm._explanation import Explanation
@@ -8,6 +9,7 @@ from asgm._rectifier import Rectifier
 from asgm._rows import Array
 from asgm._saving import folder
 from asgm._saving.folder_1 import SavedFit
+from asgm.exceptions import SlowMethodWarning
 
 
 class TableFit:
@@ -20,14 +22,15 @@ class TableFit:
 
     def __init__(self, saved: SavedFit, jobs: int, *, progress: bool | None) -> None:
         self.saved, self.schema = saved, saved.schema
-        self.models = ModelSet(
-            saved.members,
-            saved.references,
-            output="raw" if saved.schema.task == "regression" else "probability",
-            n_jobs=jobs,
-            seed=saved.seed,
-            progress=progress,
-        )
+        with warnings.catch_warnings(action="ignore", category=SlowMethodWarning):  # our own choice
+            self.models = ModelSet(
+                saved.members,
+                saved.references,
+                output="raw" if saved.schema.task == "regression" else "probability",
+                n_jobs=jobs,
+                seed=saved.seed,
+                progress=progress,
+            )
         self.rectifier: Rectifier | None = None
 
     def explain(self, X: Array) -> Explanation:

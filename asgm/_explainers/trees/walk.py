@@ -1,17 +1,16 @@
-"""The compiled inner loop of interventional TreeSHAP (Lundberg et al., 2020).
+"""Interventional TreeSHAP by walking the trees for each input (Lundberg et al., 2020).
 
-shap's own routine treats every encoded column as a player and every split as numeric, so it cannot
-give the Shapley values of one-hot or categorical features. The tests use it as an oracle elsewhere.
-
-A set of references is the bits of an integer, so those that take the same route share one walk.
+Its cost grows with the references, but it needs no set-up and takes any depth. A set of references
+is the bits of an integer, so those that take the same route share one walk.
 """
 
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numba.cpython.unsafe.numbers import trailing_zeros
 
+from asgm._explainers.trees.compiling import inline, kernel
+from asgm._explainers.trees.packing import Packed, goes_left, shapley_weights
 from asgm._rows import Array
 
 BLOCK = 63
@@ -19,19 +18,12 @@ BLOCK = 63
 # cut back to `forks` features. If `source` is not 0, `feature` then joins the path with that
 # source, which makes `taken` features from the input.
 _WALK = np.dtype([(name, "i8") for name in "node references forks taken feature source".split()])
+# What is known of a split: the references that were `tried`, and those of them that go `left`. It
+# holds for the set of references with this `stamp`.
+_TESTED = np.dtype([(name, "i8") for name in ("stamp", "tried", "left")])
 
 
-@njit(inline="always")
-def _goes_left(node: Any, left_levels: Array, value: float) -> Any:
-    if np.isnan(value):
-        return node.gap == node.left
-    if node.levels < 0:
-        return value <= node.threshold
-    last = left_levels.shape[1] - 1
-    return left_levels[node.levels, int(value) if 0 <= value < last else last]
-
-
-@njit(inline="always")
+@inline
 def _count(bits: int) -> int:
     count = 0
     while bits:
@@ -40,7 +32,7 @@ def _count(bits: int) -> int:
     return count
 
 
-@njit(inline="always")
+@inline
 def _plan(
     walk: Any, node: int, references: int, forks: int, taken: int, feature: int, source: int
 ) -> None:
@@ -48,85 +40,78 @@ def _plan(
     walk.taken, walk.feature, walk.source = taken, feature, source
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
-def tree_shap(
-    nodes: Array,
-    left_levels: Array,
-    values: Array,
-    depth: int,
-    groups: Array,
-    inputs: Array,
-    background: Array,
-    chosen: Array,
-    total: Array,
+@kernel
+def walk(
+    packed: Packed, values: Array, inputs: Array, pool: Array, picks: Array, total: Array
 ) -> None:
-    """Add one tree's Shapley values, summed over each row's references, to `total`.
+    """Add the Shapley values, summed over each row's references, to `total`.
 
-    Where input and reference part at a split, the walk takes that split's feature from each in
-    turn. A leaf reached with a features from the input and b from the reference gives each of the
-    first (a - 1)! b! / (a + b)! of its value, and takes a! (b - 1)! / (a + b)! from the others.
+    Where input and reference part at a split, the walk takes that split's player from each in turn.
 
     Args:
-        nodes: See `Tree`.
-        left_levels: See `Tree`.
-        values: (nodes,) one entry of `Tree.values`.
-        depth: See `Tree`.
-        groups: (columns,) the feature that each column belongs to.
+        values: (nodes,) from `Leaves.of`.
         inputs: (rows, columns).
-        background: (at most `BLOCK`, columns).
-        chosen: (rows,) the set of background rows that each input is compared with.
-        total: (rows, features).
+        pool: (references, columns).
+        picks: As in `References`.
+        total: (rows, players).
     """
-    weight = np.zeros((depth + 1, depth + 1))  # (a - 1)! b! / (a + b)!
-    for a in range(1, depth + 1):
-        weight[a, 0] = 1 / a
-        for b in range(1, depth + 1):
-            weight[a, b] = weight[a, b - 1] * b / (a + b)
-    tested = np.zeros((len(nodes), 2), np.int64)  # the references tried, and those that go left
+    nodes, left_levels, players = packed.nodes, packed.left_levels, packed.players
+    weight = shapley_weights(packed.depth)
+    tested = np.zeros((packed.end - np.arange(len(nodes))).max(), _TESTED)
     source = np.zeros(total.shape[1], np.int8)  # 1: from the input; -1: from the reference
-    path = np.empty(depth + 1, np.int64)  # the features that have a source, in order
-    pending = np.empty(2 * depth + 1, _WALK)
-    for row in range(len(inputs)):
-        at, members, forks, a, waiting = 0, chosen[row], 0, 0, 0
-        while True:
-            while members and values[at] != 0 and nodes[at].left >= 0:
-                node = nodes[at]
-                feature = groups[node.column]
-                left = _goes_left(node, left_levels, inputs[row, node.column])
-                own, other = (node.left, node.right) if left else (node.right, node.left)
-                parting = 0
-                if source[feature] <= 0:
-                    untried = members & ~tested[at, 0]
-                    tested[at, 0] |= untried
-                    while untried:
-                        r: int = trailing_zeros(untried)  # type: ignore[call-arg]
-                        goes = _goes_left(node, left_levels, background[r, node.column])
-                        tested[at, 1] |= np.int64(goes) << r
-                        untried &= untried - 1
-                    parting = members & (~tested[at, 1] if left else tested[at, 1])
-                if parting and source[feature] < 0:
-                    _plan(pending[waiting], other, parting, forks, a, feature, 0)
-                    waiting += 1
-                elif parting:
-                    _plan(pending[waiting], other, parting, forks, a, feature, -1)
-                    _plan(pending[waiting + 1], own, parting, forks, a + 1, feature, 1)
-                    waiting += 2
-                at, members = own, members ^ parting
-            if members and values[at] != 0:
-                share = values[at] * _count(members)
-                gain, loss = share * weight[a, forks - a], share * weight[forks - a, a]
-                for step in range(forks):
-                    total[row, path[step]] += gain if source[path[step]] > 0 else -loss
-            kept = pending[waiting - 1].forks if waiting else 0
-            while forks > kept:
-                forks -= 1
-                source[path[forks]] = 0
-            if not waiting:
-                break
-            waiting -= 1
-            walk = pending[waiting]
-            at, members, a = walk.node, walk.references, walk.taken
-            if walk.source:
-                path[forks] = walk.feature
-                source[walk.feature] = walk.source
-                forks += 1
+    path = np.empty(packed.depth + 1, np.int64)  # the players that have a source, in order
+    pending = np.empty(2 * packed.depth + 1, _WALK)
+    root = stamp = 0
+    while root < len(nodes):
+        for first in range(0, picks.shape[1] if values[root] else 0, BLOCK):
+            everyone = 2 * ((1 << (min(BLOCK, picks.shape[1] - first) - 1)) - 1) + 1
+            for row in range(len(inputs)):
+                own_picks = row if len(picks) > 1 else 0
+                stamp += own_picks == row
+                at, members, forks, a, waiting = root, everyone, 0, 0, 0
+                while True:
+                    while members and values[at] != 0 and nodes[at].left >= 0:
+                        node = nodes[at]
+                        feature = players[node.column]
+                        left = goes_left(node, left_levels, inputs[row, node.column])
+                        own, other = (node.left, node.right) if left else (node.right, node.left)
+                        parting = 0
+                        if source[feature] <= 0:
+                            known = tested[at - root]
+                            if known.stamp != stamp:
+                                known.stamp, known.tried, known.left = stamp, 0, 0
+                            untried = members & ~known.tried
+                            known.tried |= untried
+                            while untried:
+                                r: int = trailing_zeros(untried)  # type: ignore[call-arg]
+                                value = pool[picks[own_picks, first + r], node.column]
+                                known.left |= np.int64(goes_left(node, left_levels, value)) << r
+                                untried &= untried - 1
+                            parting = members & (~known.left if left else known.left)
+                        if parting and source[feature] < 0:
+                            _plan(pending[waiting], other, parting, forks, a, feature, 0)
+                            waiting += 1
+                        elif parting:
+                            _plan(pending[waiting], other, parting, forks, a, feature, -1)
+                            _plan(pending[waiting + 1], own, parting, forks, a + 1, feature, 1)
+                            waiting += 2
+                        at, members = own, members ^ parting
+                    if members and values[at] != 0:
+                        share = values[at] * _count(members)
+                        gain, loss = share * weight[a, forks - a], share * weight[forks - a, a]
+                        for step in range(forks):
+                            total[row, path[step]] += gain if source[path[step]] > 0 else -loss
+                    kept = pending[waiting - 1].forks if waiting else 0
+                    while forks > kept:
+                        forks -= 1
+                        source[path[forks]] = 0
+                    if not waiting:
+                        break
+                    waiting -= 1
+                    planned = pending[waiting]
+                    at, members, a = planned.node, planned.references, planned.taken
+                    if planned.source:
+                        path[forks] = planned.feature
+                        source[planned.feature] = planned.source
+                        forks += 1
+        root = packed.end[root]

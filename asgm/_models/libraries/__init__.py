@@ -1,6 +1,6 @@
-"""One file for each library of estimators, named after its package and found by that name.
+"""One module for each library of estimators, named after its package and found by that name.
 
-A file defines `ADAPTER`, a subclass of `Predictor`. It is imported only once such a model is met.
+It defines `ADAPTER`, a subclass of `Predictor`, and is imported only once such a model is met.
 """
 
 import pkgutil

@@ -1,7 +1,7 @@
 """XGBoost's estimators and boosters."""
 
 import json
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -10,14 +10,15 @@ import pandas as pd
 import xgboost
 from scipy.special import expit, softmax
 
+from asgm._models import ubjson
+from asgm._models.coding import Coding
 from asgm._models.predictor import Predictor
-from asgm._models.trees import Ensemble, as_float32, make_tree
+from asgm._models.sums import Form, Sum, Tree
 from asgm._outputs import Unit
 from asgm._rows import Array, Rows
 
-WITHOUT_LINK = {
-    f"reg:{loss}error" for loss in ("squared", "squaredlog", "absolute", "pseudohuber", "quantile")
-}
+_LOG_LINK = {"count:poisson", "reg:gamma", "reg:tweedie", "survival:cox", "survival:aft"}
+_OTHER_LINK = {"reg:logistic", "binary:logistic", "binary:hinge", "multi:softprob", "multi:softmax"}
 
 
 class Xgboost(Predictor):
@@ -52,10 +53,6 @@ class Xgboost(Predictor):
     def _objective(self) -> str:
         return str(self._settings["objective"]["name"])
 
-    @property
-    def _has_trees(self) -> bool:
-        return bool(self._settings["gradient_booster"]["name"] != "gblinear")
-
     def is_fitted(self) -> bool:
         try:
             self._booster.num_features()
@@ -73,7 +70,7 @@ class Xgboost(Predictor):
     def units(self) -> tuple[Unit, ...]:
         if self.classifies and self._objective != "binary:hinge":
             return ("raw", "probability")
-        return ("raw",)
+        return ("raw", "log") if self._objective in _LOG_LINK else ("raw",)
 
     @property
     def names(self) -> Any:
@@ -84,15 +81,15 @@ class Xgboost(Predictor):
         return int(self._booster.num_features())
 
     def score(self, rows: Rows, output: Unit) -> Any:
-        margin = self.classifies
+        margin = self.classifies or output == "log"
         if not self._bare:
             values = self.fitted.predict(rows, output_margin=margin)
-        elif self._has_trees:
+        elif self.form == "trees":
             values = self.fitted.inplace_predict(rows, predict_type="margin" if margin else "value")
         else:
             values = self.fitted.predict(xgboost.DMatrix(rows), output_margin=margin)
         values = np.asarray(values, dtype=float)
-        if output == "raw":
+        if output != "probability":
             return values
         return expit(values) if values.ndim == 1 else softmax(values, axis=1)
 
@@ -102,77 +99,66 @@ class Xgboost(Predictor):
         dense[stored.row, stored.col] = stored.data
         return dense
 
-    def why_not_trees(self, output: Unit) -> str | None:
-        if not self._has_trees:
-            return super().why_not_trees(output)
-        sizes = self._settings["learner_model_param"]
-        if max(int(sizes["num_class"]), int(sizes["num_target"])) > 1 and any(
-            tree["tree_param"]["size_leaf_vector"] > "1" for tree in _dump(self._booster)[1]
-        ):
-            return "its leaves hold vectors"
-        loss = self._objective
-        return self._why_not_margin(output, loss, has_link=loss not in WITHOUT_LINK)
+    @property
+    def form(self) -> Form:
+        return "linear" if self._settings["gradient_booster"]["name"] == "gblinear" else "trees"
 
-    def trees(self, output: Unit) -> Ensemble:
-        booster = self._booster
-        model, dumped = _dump(booster)
-        if not self._bare and (best := booster.attr("best_iteration")) is not None:
-            dumped = dumped[: model["iteration_indptr"][int(best) + 1]]
-        # The last entry of a table stands for every category that no split names.
-        width = max((max(tree["categories"], default=0) for tree in dumped), default=0) + 2
-        trees = []
-        for tree, column in zip(dumped, model["tree_info"], strict=False):
-            number = np.array(tree["split_conditions"], dtype=np.float32)
-            levels = {
-                node: ~np.isin(np.arange(width), tree["categories"][start : start + size])
-                for node, start, size in zip(
-                    *(tree[f"categories_{part}"] for part in ("nodes", "segments", "sizes")),
-                    strict=True,
-                )
-            }
-            children = (np.array(tree["left_children"]), np.array(tree["right_children"]))
-            below = np.nextafter(number.astype(float), -np.inf)  # XGBoost tests value < number
-            splits = (np.array(tree["default_left"]), np.array(tree["split_indices"]), below)
-            leaves = number.astype(float) * tree["weight"]
-            trees.append(make_tree(children, *splits, {column: leaves}, levels))
-        categories = [_categories(entry) for entry in model.get("cats", {}).get("enc", [])]
-        matrix = partial(_xgboost_matrix, categories, getattr(self.fitted, "missing", np.nan))
-        mirrored = self.classifies and not any(model["tree_info"])
-        return Ensemble(trees, matrix, np.arange(booster.num_features()), mirrored)
+    def obstacle(self, output: Unit) -> str | None:
+        if not self.classifies and self._objective in _OTHER_LINK:
+            return f"with the objective {self._objective!r}, it does not add up to its prediction"
+        return super().obstacle(output)
+
+    def as_sum(self, output: Unit) -> Sum:
+        outer = ubjson.loads(self._booster.save_raw("ubj"))["learner"]["gradient_booster"]
+        model = outer.get("gbtree", outer)["model"]
+        missing = getattr(self.fitted, "missing", None)
+        coding = Coding(
+            single=True,
+            categories=tuple(filter(None, map(_categories, model.get("cats", {}).get("enc", [])))),
+            strict=True,  # Version 3.2 silently takes a new level for one that it knows.
+            missing=None if pd.isna(missing) else missing,
+        )
+        sizes = self._settings["learner_model_param"]
+        outputs = max(int(sizes["num_class"]), int(sizes["num_target"]))
+        columns, mirrored = np.arange(self.width), self.classifies and outputs == 1
+        if self.form == "linear":  # Its last row of weights is the intercept.
+            slopes = np.reshape(model["weights"], (-1, outputs))[:-1].T.astype(float)
+            return Sum(coding, columns, slopes=slopes, mirrored=mirrored)
+        count = len(model["trees"])
+        weights = outer.get("weight_drop", model.get("weight_drop", []))  # DART's
+        weights = weights if len(weights) else np.ones(count)
+        if not self._bare and (best := self._booster.attr("best_iteration")) is not None:
+            count = model["iteration_indptr"][int(best) + 1]
+        trees = list(map(_tree, model["trees"][:count], model["tree_info"], weights))
+        return Sum(coding, columns, trees, mirrored=mirrored)
 
 
 ADAPTER = Xgboost
 
 
-def _dump(booster: Any) -> tuple[dict[str, Any], list[dict[str, Any]]]:
-    """Return a booster's description, and its trees with their DART weights."""
-    outer = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]
-    model = outer.get("gbtree", outer)["model"]
-    weights = outer.get("weight_drop") or model.get("weight_drop") or [1.0] * len(model["trees"])
-    return model, [{**t, "weight": w} for t, w in zip(model["trees"], weights, strict=True)]
+def _tree(tree: dict[str, Any], output: int, weight: float) -> Tree:
+    number, left = tree["split_conditions"].astype(float), tree["left_children"]
+    values, right = number, tree["right_children"]
+    if (outputs := int(tree["tree_param"]["size_leaf_vector"])) > 1:
+        # A leaf's right child is then its place among the leaves' vectors, if those are listed.
+        listed = "leaf_weights" in tree
+        vectors = tree["leaf_weights" if listed else "base_weights"].reshape(-1, outputs)
+        values = (vectors[np.where(left < 0, right, 0)] if listed else vectors).T.astype(float)
+    levels = {}
+    for node, start, size in zip(
+        *(tree[f"categories_{x}"] for x in ("nodes", "segments", "sizes"))
+    ):
+        going_right = tree["categories"][start : start + size]
+        levels[int(node)] = np.ones(going_right.max(initial=0) + 2, bool)
+        levels[int(node)][going_right] = False
+    below = np.nextafter(number, -np.inf)  # XGBoost tests value < number
+    splits = tree["split_indices"], below, tree["default_left"]
+    return Tree(left, right, *splits, values * weight, int(output), levels)
 
 
-def _categories(entry: dict[str, Any]) -> list[Any]:
+def _categories(entry: dict[str, Any]) -> tuple[Any, ...]:
+    values = np.asarray(entry["values"])
     if "offsets" not in entry:
-        return list(entry["values"])
-    text = bytes(value % 256 for value in entry["values"])
-    return [text[start:stop].decode(errors="replace") for start, stop in pairwise(entry["offsets"])]
-
-
-def _xgboost_matrix(categories: list[list[Any]], missing: float | None, rows: Rows) -> Array:
-    if isinstance(rows, pd.DataFrame):
-        coded = np.array([isinstance(dtype, pd.CategoricalDtype) for dtype in rows.dtypes])
-        numbers = np.empty(rows.shape, np.float32)
-        numbers[:, ~coded] = rows.iloc[:, ~coded].to_numpy(np.float32, na_value=np.nan)
-        for index in np.flatnonzero(coded).tolist():
-            column: Any = rows.iloc[:, index].array
-            levels = column.categories.tolist()
-            codes = {level: i for i, level in enumerate(categories[index] if categories else ())}
-            # XGBoost garbles names that are not ASCII, and then needs their fitted order.
-            known = all(level in codes for level in levels)
-            lookup = [codes[level] if known else i for i, level in enumerate(levels)]
-            numbers[:, index] = np.array([*lookup, np.nan])[column.codes]
-        rows = numbers
-    matrix = as_float32(rows)
-    matrix[matrix == np.float32(missing)] = np.nan
-    return matrix
+        return tuple(values.tolist())
+    text = values.astype(np.uint8).tobytes()
+    return tuple(text[a:b].decode(errors="replace") for a, b in pairwise(entry["offsets"]))

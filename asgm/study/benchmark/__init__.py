@@ -1,12 +1,26 @@
-"""Speed and memory, beside shap and captum. ``python -m asgm.study.benchmark`` runs these.
+"""Speed and memory, beside other libraries. ``python -m asgm.study.benchmark`` runs these.
 
 Each takes a `device` and `quick`, which shrinks it until its figures mean nothing, and returns a
 table. Weights and inputs are seeded and random where their values do not affect the cost.
 """
 
 from asgm.study.benchmark.additivity import resnet
+from asgm.study.benchmark.boosting import serving, tree_memory, tree_scaling, trees
 from asgm.study.benchmark.comparison import peers
 from asgm.study.benchmark.jobs import budget, memory, road, scaling
 from asgm.study.benchmark.shapley import shapley, trained
 
-__all__ = ["budget", "memory", "peers", "resnet", "road", "scaling", "shapley", "trained"]
+__all__ = [
+    "budget",
+    "memory",
+    "peers",
+    "resnet",
+    "road",
+    "scaling",
+    "shapley",
+    "trained",
+    "serving",
+    "tree_memory",
+    "tree_scaling",
+    "trees",
+]

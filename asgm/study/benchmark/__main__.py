@@ -1,4 +1,4 @@
-"""Time asgm beside shap and captum, and measure its memory. Use a quiet machine."""
+"""Time asgm beside other libraries, and measure its memory. Use a quiet machine."""
 
 import argparse
 import inspect
@@ -11,7 +11,7 @@ import torch
 
 from asgm.study import benchmark
 
-DEFAULT = ["peers", "budget", "scaling", "memory", "road"]
+DEFAULT = ["peers", "trees", "serving", "budget", "scaling", "memory", "road"]
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

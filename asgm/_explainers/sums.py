@@ -1,0 +1,126 @@
+"""Exact Shapley values of a model that is a sum of trees and of linear terms."""
+
+from dataclasses import replace
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from asgm._explainers.base import References
+from asgm._explainers.shapley import ShapleyExplainer
+from asgm._models.base import Model
+from asgm._outputs import Unit
+from asgm._rows import Array, Rows
+from asgm._schema import Schema
+
+_TABLE_BYTES = 2**29  # The most that the tables of a whole set keep.
+_SERVED_ROWS = 8
+
+
+class NotASum(ValueError):
+    """What was read from a model does not give the model's own predictions."""
+
+
+class SumExplainer(ShapleyExplainer):
+    """The encoded columns of a player move together.
+
+    Args:
+        peers: The number of models in the set, which share the memory for tables.
+    """
+
+    compiled = True
+    _sum: Any
+
+    def __init__(self, model: Model, schema: Schema, output: Unit, peers: int) -> None:
+        if model.form == "trees" and find_spec("numba") is None:
+            raise ImportError(f"Explaining {model.name} needs Numba. Run: pip install numba")
+        super().__init__(model, schema, output)
+        self.name = "tree" if model.form == "trees" else "exact"
+        self._peers = peers
+        self._probe()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("_sum", "_trees")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _sum=None)
+
+    def fingerprint(self) -> str:
+        return "sum 1"
+
+    def attribute(self, rows: Rows, target: Array, references: References) -> Array:
+        if self._sum is None:
+            self._read()
+        if len(rows) <= _SERVED_ROWS and self._is_familiar(rows, references.pool):
+            return self._values(rows, target, references)
+        return super().attribute(rows, target, references)
+
+    def _is_familiar(self, rows: Rows, pool: Rows) -> bool:
+        """Whether rows can skip the check, since a library takes longer to predict one than we do.
+
+        Only its own prediction shows whether it takes a new category, or a gap in a new column.
+        """
+        self.predict_pool(pool)
+        known = self.schema.memo.get("familiar", rows, self.schema.is_familiar)
+        return known and pool is self.schema.background
+
+    def _read(self) -> None:
+        read = self.model.as_sum(self.output)
+        self._players = self.schema.players.of_feature[read.columns]
+        self._trees = None
+        if read.trees:
+            from asgm._explainers.trees.plan import Trees
+
+            allowance = _TABLE_BYTES // self._peers // (1 if read.mirrored else self._outputs)
+            self._trees = Trees(read.trees, self._players, len(self.schema.players), allowance)
+        self._sum = replace(read, trees=())
+
+    def _probe(self) -> None:
+        """Hold what was read to the model's own predictions on a few references."""
+        rows = self.schema.probe
+        own = self.model.predict_probe(rows, self.output)
+        self._outputs = own.shape[1]
+        self._read()
+        matrix, read = self._matrix("probe", rows), np.zeros(own.shape)
+        for column in range(self._outputs):
+            output, sign = (0, 2 * column - 1) if self._sum.mirrored else (column, 1)
+            if self._trees is not None:
+                read[:, column] += sign * self._trees.predict(matrix, output)
+            if self._sum.slopes is not None:
+                read[:, column] += sign * np.nan_to_num(matrix) @ self._sum.slopes[output]
+        size = np.abs(own).max() + np.abs(read).max() + bool(self.model.classifies)
+        if not np.ptp(own - read, axis=0).max() <= 4e-5 * size:
+            raise NotASum("the terms that were read from it do not add up to its own prediction")
+
+    def _matrix(self, role: str, rows: Rows) -> Array:
+        """Models that code their rows alike share the work."""
+        return self.schema.memo.get((role, self._sum.matrix), rows, self._sum.matrix)
+
+    def _values(self, rows: Rows, target: Array, references: References) -> Array:
+        inputs, pool = self._matrix("inputs", rows), self._matrix("pool", references.pool)
+        if self._sum.mirrored:
+            return (2.0 * target[:, None] - 1) * self._explain(inputs, 0, pool, references.picks)
+        if (target == target[0]).all():
+            return self._explain(inputs, int(target[0]), pool, references.picks)
+        values = np.empty((len(rows), len(self.schema.players)))
+        for output in np.unique(target).tolist():
+            users = target == output
+            picks = references.picks if references.shared else references.picks[users]
+            values[users] = self._explain(inputs[users], output, pool, picks)
+        return values
+
+    def _explain(self, inputs: Array, output: int, pool: Array, picks: Array) -> Array:
+        if self._trees is None:
+            values = np.zeros((len(inputs), len(self.schema.players)))
+        else:
+            values = self._trees.explain(inputs, output, pool, picks) / picks.shape[1]
+        if self._sum.slopes is not None:
+            usual = np.array([_mean(np.nan_to_num(pool[own])) for own in picks])
+            terms = (np.nan_to_num(inputs) - usual) * self._sum.slopes[output]
+            np.add.at(values.T, self._players, terms.T)
+        return values
+
+
+def _mean(rows: Array) -> Array:
+    """The mean of each column, which for a constant one is exactly that constant."""
+    return rows[0] + (rows - rows[0]).mean(axis=0)

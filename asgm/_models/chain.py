@@ -1,0 +1,82 @@
+"""An estimator as its transformers and its predictor, cut where its columns first mix."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from asgm._models import libraries
+from asgm._models.predictor import Predictor
+from asgm._models.steps import steps_of, trace
+from asgm._models.sums import Sum
+from asgm._outputs import Unit
+from asgm._rows import Array, Rows
+
+
+class Chain:
+    """It takes rows as the estimator does, with `width` columns.
+
+    Attributes:
+        leading: The first steps, each of whose columns depends on a single column of the input.
+        mixing: The other transformers.
+        sources: (encoded columns,) the input column behind each that the leading steps give.
+    """
+
+    def __init__(self, estimator: Any, width: int) -> None:
+        *self.mixing, last = steps_of(estimator)
+        self.predictor = adapted(last)
+        self.sources = np.arange(width)
+        self.leading: list[Any] = []
+        while self.mixing and (sources := trace(self.mixing[0], self.sources)) is not None:
+            self.sources = sources
+            self.leading.append(self.mixing.pop(0))
+
+    def score(self, rows: Rows, output: Unit) -> Any:
+        return self.predictor.score(_transform([*self.leading, *self.mixing], rows), output)
+
+    def encode(self, rows: Rows) -> Rows:
+        """Run the leading steps, and return a dense result."""
+        encoded = _transform(self.leading, rows)
+        if isinstance(encoded, np.ndarray | pd.DataFrame):
+            return encoded
+        return np.asarray(encoded.toarray()) if self.mixing else self.predictor.dense(encoded)
+
+    def score_encoded(self, encoded: Rows, output: Unit) -> Any:
+        return self.predictor.score(_transform(self.mixing, encoded), output)
+
+    def obstacle(self, output: Unit) -> str | None:
+        if self.mixing:
+            return f"its step {type(self.mixing[0]).__name__} may mix columns"
+        return self.predictor.obstacle(output)
+
+    def as_sum(self, output: Unit) -> Sum:
+        own = self.predictor.as_sum(output)
+        if not self.leading:
+            return own
+        return replace(
+            own, matrix=After(self.encode, own.matrix), columns=self.sources[own.columns]
+        )
+
+
+@dataclass(frozen=True)
+class After:
+    """One function of rows after another. Unlike a closure, it equals another of the same two."""
+
+    first: Any
+    second: Any
+
+    def __call__(self, rows: Rows) -> Array:
+        return self.second(self.first(rows))
+
+
+def adapted(step: Any) -> Predictor:
+    """Put a step behind its library's adapter."""
+    return libraries.adapter(step)(step)
+
+
+def _transform(steps: list[Any], rows: Any) -> Any:
+    rows = rows.copy() if steps else rows  # a step with copy=False would write to them
+    for step in steps:
+        rows = step.transform(rows)
+    return rows

@@ -1,0 +1,98 @@
+"""scikit-learn's predictors: which of them are sums, and in what unit."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from asgm._models.coding import Coding
+from asgm._models.libraries.sklearn import committees, trees
+from asgm._models.predictor import Predictor
+from asgm._models.sums import Form, Sum, combine
+from asgm._outputs import Unit
+from asgm._rows import Rows
+
+_LINEAR = {"LinearDiscriminantAnalysis", "LinearSVC", "LinearSVR", "PLSRegression"}
+
+
+class Sklearn(Predictor):
+    @staticmethod
+    def content(value: Any) -> Any:
+        ours = _kind(value) and hasattr(value, "get_params")
+        return sorted(vars(value).items()) if ours else None
+
+    def ready_copies(self) -> dict[int, Any]:
+        # A forest's trees are large, and refitting replaces them, so they are shared.
+        members = getattr(self.fitted, "estimators_", [])
+        return {id(member.tree_): member.tree_ for member in members if hasattr(member, "tree_")}
+
+    @property
+    def units(self) -> tuple[Unit, ...]:
+        if _kind(self.fitted) == "IsolationForest":
+            return ("raw", "path_length")
+        loss = getattr(self.fitted, "_base_loss", getattr(self.fitted, "_loss", None))
+        logged = type(getattr(loss, "link", None)).__name__ == "LogLink"
+        return ("raw", "log") if logged else super().units
+
+    def score(self, rows: Rows, output: Unit) -> Any:
+        if output == "log":
+            return np.log(self.fitted.predict(rows))
+        if output == "path_length":
+            return -np.log2(-self.fitted.score_samples(rows)) * trees.usual_length(self.fitted)
+        return super().score(rows, output)
+
+    @cached_property
+    def _members(self) -> list[committees.Member]:
+        return committees.members(self.fitted, _kind(self.fitted))
+
+    @property
+    def form(self) -> Form:
+        if self._members:
+            forms = {member.chain.predictor.form for member in self._members}
+            return None if None in forms else "trees" if "trees" in forms else "linear"
+        if _kind(self.fitted) in trees.READERS:
+            return "trees"
+        return "linear" if _is_linear(self.fitted) else None
+
+    def obstacle(self, output: Unit) -> str | None:
+        kind = _kind(self.fitted)
+        for member in self._members:
+            if output not in member.chain.predictor.units:
+                return f"its members have no output={output!r} of their own"
+            if reason := member.chain.obstacle(output):
+                return f"of its member {type(member.chain.predictor.fitted).__name__}, {reason}"
+        if self._members or kind in trees.FORESTS:
+            return None
+        if kind == "IsolationForest" and output == "raw":
+            return "its trees add up to the mean path length (output='path_length'), not the score"
+        if getattr(self.fitted, "init", None) not in (None, "zero"):
+            return "it starts from another estimator"
+        return super().obstacle(output)
+
+    def as_sum(self, output: Unit) -> Sum:
+        if self._members:
+            parts = [member.as_sum(output) for member in self._members]
+            return combine(parts, [m.weights(part) for m, part in zip(self._members, parts)])
+        if (read := trees.READERS.get(_kind(self.fitted))) is not None:
+            return read(self.fitted)
+        coefficients = self.fitted.coef_
+        dense = coefficients.toarray() if hasattr(coefficients, "toarray") else coefficients
+        slopes = np.atleast_2d(np.asarray(dense, float))
+        mirrored = self.classifies and len(slopes) == 1
+        return Sum(Coding(single=False), np.arange(slopes.shape[1]), (), slopes, mirrored)
+
+
+ADAPTER = Sklearn
+
+
+def _kind(value: Any) -> str:
+    """The name of its class; empty for a user's subclass, which may predict in another way."""
+    return type(value).__name__ if type(value).__module__.startswith("sklearn.") else ""
+
+
+def _is_linear(fitted: Any) -> bool:
+    module = type(fitted).__module__
+    if module.startswith("sklearn.svm.") and getattr(fitted, "kernel", None) == "linear":
+        return len(getattr(fitted, "classes_", ())) <= 2  # More classes vote in pairs.
+    known = module.startswith("sklearn.linear_model.") or _kind(fitted) in _LINEAR
+    return known and hasattr(fitted, "coef_")

@@ -1,0 +1,106 @@
+"""scikit-learn's estimators whose output is a weighted sum of other estimators' outputs."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from asgm._models.chain import After, Chain
+from asgm._models.coding import Coding
+from asgm._models.sums import Sum
+from asgm._outputs import Unit
+from asgm._rows import Array, Rows, to_numbers
+
+
+@dataclass(frozen=True)
+class Member:
+    """One estimator of a committee.
+
+    Attributes:
+        weight: A number, or one for each of its outputs.
+        outputs: Which of the committee's `count` outputs its own are; None for the same ones.
+        columns: Which of the committee's `width` columns it is given; None for all.
+    """
+
+    chain: Chain
+    weight: Any
+    outputs: Array | None = None
+    count: int = 0
+    columns: Array | None = None
+    width: int = 0
+
+    def as_sum(self, output: Unit) -> Sum:
+        """The member as a function of the committee's columns."""
+        own = self.chain.as_sum(output)
+        if self.columns is None:
+            return own
+        if isinstance(own.matrix, Coding) and own.slopes is None:  # All can then share one matrix.
+            trees = [
+                tree._replace(column=self.columns[np.maximum(tree.column, 0).astype(int)])
+                for tree in own.trees
+            ]
+            return replace(own, columns=np.arange(self.width), trees=trees)
+        matrix = After(_Select(tuple(self.columns.tolist())), own.matrix)
+        return replace(own, matrix=matrix, columns=self.columns[own.columns])
+
+    def weights(self, own: Sum) -> Array:
+        """Return (the committee's outputs, the member's)."""
+        ends = [tree.output + len(np.atleast_2d(tree.values)) for tree in own.trees]
+        count = max([*ends, 0 if own.slopes is None else len(own.slopes)])
+        if self.outputs is None or own.mirrored:
+            return np.eye(count) * self.weight
+        return np.eye(self.count)[:, self.outputs] * self.weight
+
+
+@dataclass(frozen=True)
+class _Select:
+    columns: tuple[int, ...]
+
+    def __call__(self, rows: Rows) -> Array:
+        numbers = to_numbers(rows) if isinstance(rows, pd.DataFrame) else rows
+        return numbers[:, self.columns]
+
+
+def members(fitted: Any, kind: str) -> list[Member]:
+    """Return an estimator's members, or nothing if it is no such committee."""
+    width = getattr(fitted, "n_features_in_", None)
+    if width is None:
+        return []
+    if kind in ("BaggingClassifier", "BaggingRegressor"):
+        count, share = len(getattr(fitted, "classes_", ())), 1 / len(fitted.estimators_)
+        return [
+            Member(Chain(one, len(own)), share, _classes(one), count, np.asarray(own), width)
+            for one, own in zip(fitted.estimators_, fitted.estimators_features_, strict=True)
+        ]
+    if kind == "VotingRegressor" or (kind == "VotingClassifier" and fitted.voting == "soft"):
+        weights = np.array(fitted._weights_not_none or [1] * len(fitted.estimators_), float)
+        shares = weights / weights.sum()
+        return [Member(Chain(e, width), share) for e, share in zip(fitted.estimators_, shares)]
+    if kind == "StackingRegressor" and not fitted.passthrough:
+        final = Chain(fitted.final_estimator_, len(fitted.estimators_))
+        if final.predictor.form != "linear" or final.leading or final.obstacle("raw"):
+            return []
+        last = final.as_sum("raw")
+        assert last.slopes is not None
+        shares = np.bincount(last.columns, last.slopes[0], len(fitted.estimators_))
+        return [Member(Chain(e, width), share) for e, share in zip(fitted.estimators_, shares)]
+    if kind == "MultiOutputRegressor":
+        each = fitted.estimators_
+        return [Member(Chain(e, width), 1, np.array([i]), len(each)) for i, e in enumerate(each)]
+    if kind == "TransformedTargetRegressor" and _is_scaler(fitted.transformer_):
+        ends = np.outer([0, 1], np.ones(fitted.transformer_.n_features_in_))
+        zero, one = np.asarray(fitted.transformer_.inverse_transform(ends))
+        return [Member(Chain(fitted.regressor_, width), one - zero)]
+    if kind == "RANSACRegressor":
+        return [Member(Chain(fitted.estimator_, width), 1)]
+    return []
+
+
+def _classes(member: Any) -> Array | None:
+    return np.asarray(member.classes_, int) if hasattr(member, "classes_") else None
+
+
+def _is_scaler(step: Any) -> bool:
+    names = ("StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler")
+    return type(step).__module__.startswith("sklearn.") and type(step).__name__ in names
