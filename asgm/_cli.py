@@ -10,12 +10,14 @@ import os
 import signal
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from importlib.metadata import version
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from asgm._files import is_read_only
 from asgm._names import suggest
 from asgm._tables import FAMILIES, demo_table
 
@@ -75,6 +77,16 @@ def _cause(error: Exception) -> str:
     return f"{type(error).__name__}: {error} (set ASGM_TRACEBACK=1 to see where)"
 
 
+@contextmanager
+def _writing(out: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.filename != str(out):
+            raise
+        raise ValueError(f"cannot write {out}: {error.strerror}; choose another --out") from error
+
+
 def _table(flags: argparse.Namespace, *, whole: bool = False) -> "Table":
     from asgm._tables.reading.table import ReadOptions, Table
 
@@ -83,6 +95,7 @@ def _table(flags: argparse.Namespace, *, whole: bool = False) -> "Table":
         sheet=flags.sheet,
         decimal=flags.decimal,
         dates=flags.dates,
+        years_from=flags.years_from,
         missing=flags.missing,
     )
     return Table(flags.table, options, whole=whole)
@@ -92,6 +105,8 @@ def _fit(flags: argparse.Namespace, then: Callable[["TableFit", Path], None] | N
     from asgm._tables.reading.dataset import read_dataset
 
     table = _table(flags, whole=True)
+    if flags.overwrite and flags.table.resolve().is_relative_to(flags.out.resolve()):
+        raise ValueError(f"{flags.out} holds the table itself; choose another --out")
     data = read_dataset(
         table,
         flags.target,
@@ -99,6 +114,7 @@ def _fit(flags: argparse.Namespace, then: Callable[["TableFit", Path], None] | N
         positive=flags.positive,
         drop=_columns(flags.drop, table),
         categorical=_columns(flags.categorical, table),
+        exact=_columns(flags.exact, table),
     )
     from asgm._saving import folder, manifest  # slow, so after the table's errors
     from asgm._tables import fit, journal
@@ -111,10 +127,16 @@ def _fit(flags: argparse.Namespace, then: Callable[["TableFit", Path], None] | N
         seed=flags.seed,
         jobs=flags.jobs,
     )
-    with manifest.create(flags.out, flags.overwrite, folder.VERSION) as temporary:
-        fitted = fit.fit_table(data, flags.table.name, settings, temporary, journal.Journal())
+    with _writing(flags.out), manifest.create(flags.out, flags.overwrite, folder.VERSION) as new:
+        fitted, failure = fit.fit_table(data, flags.table.name, settings, new, journal.Journal())
         if then:
-            then(fitted, temporary)
+            then(fitted, new)
+    if failure:
+        cause = failure.strerror if isinstance(failure, OSError) else None
+        raise ValueError(
+            f"the models are saved in {flags.out} and 'asgm explain' can use them, but the report "
+            f"failed: {cause or _cause(failure)}"
+        ) from failure
     print(f"Wrote {flags.out}. Open {flags.out / 'report.html'} in a browser.")
 
 
@@ -124,24 +146,26 @@ def _explain(flags: argparse.Namespace) -> None:
         raise ValueError(f"{out} is not a file; give --out a name such as reasons.csv")
     if out.exists() and out.samefile(flags.table):
         raise ValueError(f"{out} is the table itself; choose another --out")
+    if is_read_only(out):
+        raise ValueError(f"{out} is read-only; make it writable, or choose another --out")
     if out.suffix.lower() in (".xlsx", ".parquet", ".gz", ".tsv"):
         raise ValueError(f"the output is plain CSV, not {out.suffix}; end --out in .csv")
     from asgm._saving import manifest
     from asgm._tables import explain, journal
     from asgm._tables.fitted import TableFit
 
-    fitted = TableFit.load(flags.folder, flags.jobs)
-    if manifest.needs(flags.folder, out):
-        raise ValueError(f"{out} is part of the fitted folder; choose another --out")
-    rows = explain.explain_table(
-        fitted,
-        table,
-        out,
-        journal.Journal(),
-        variance=flags.variance,
-        level=flags.intervals,
-        keep=_columns(flags.keep, table),
-    )
+    if folder := manifest.owner(out):
+        raise ValueError(f"{out} is part of the fitted folder {folder}; choose another --out")
+    with _writing(out):
+        rows = explain.explain_table(
+            TableFit.load(flags.folder, flags.jobs),
+            table,
+            out,
+            journal.Journal(),
+            variance=flags.variance,
+            level=flags.intervals,
+            keep=_columns(flags.keep, table),
+        )
     print(f"Wrote {out}; rows explained: {rows:,}.")
 
 
@@ -169,6 +193,8 @@ def _columns(given: list[str], table: "Table") -> list[str]:
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
+        if message == "argument --missing: expected one argument":
+            message += "; join a value that starts with a dash to the flag: --missing=-999,0"
         self.exit(2, f"asgm: error: {message} (see '{self.prog} --help')\n")
 
 
@@ -246,6 +272,7 @@ def _add_flags(
     add("--positive", metavar="CLASS", help="which of two classes to explain (default: the last)")
     add("--drop", **columns, help="columns to leave out")
     add("--categorical", **columns, help="columns whose numbers are codes")
+    add("--exact", **columns, help="columns whose categories are as written: AA is not aa")
     add("--families", type=_families, action="extend", default=[], metavar="NAME,...",
         help=f"default: {','.join(FAMILIES)}")
     add("--tolerance", type=_number(float, lambda v: 0 <= v <= 1, "a number from 0 to 1"),
@@ -277,6 +304,8 @@ def _add_flags(
         add = parser.add_argument_group("reading the table (seldom needed)").add_argument
         add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,")
         add("--dates", choices=["dmy", "mdy"], help="whether the day or the month comes first")
+        add("--years-from", type=_number(int, lambda v: 1000 <= v <= 9900, "a year such as 1930"),
+            metavar="YEAR", help="the earliest year that two digits can stand for")
         add("--missing", action="append", default=[], metavar="TEXT",
             help="another spelling of a missing value; may be repeated")
         add("--encoding", type=_encoding, metavar="NAME", help="such as gbk or shift_jis")

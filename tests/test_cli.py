@@ -1,5 +1,6 @@
 """The command line, as a user meets it."""
 
+import errno
 import json
 import shutil
 import zipfile
@@ -18,7 +19,8 @@ from asgm._cli import main
 from asgm._saving.manifest import MANIFEST
 from asgm._tables import explain, fit, report
 from asgm._tables.fitted import TableFit
-from asgm._tables.reading.columns import Encoder
+from asgm._tables.reading.encoder import Encoder
+from asgm._tables.reading.missing import Missing
 from asgm._tables.reading.table import ReadOptions, Table
 
 FEATURES = ["<b>x</b>", "=1+1", "$a_$", "a[0]<1", "城市", "prediction"]
@@ -72,7 +74,7 @@ def explained(fitted, table, out, *flags):
 
 def encoded(fitted, path):
     table = Table(path, ReadOptions())
-    encoder = Encoder(table, fitted.schema.features, [])
+    encoder = Encoder(table, fitted.schema.features, Missing([]))
     encoder.survey(table.chunks())
     return encoder.encode(table.load())
 
@@ -176,6 +178,7 @@ def test_help_and_version():
         (["--budget", "nan"], "a positive number"),
         (["--task", "regression"], "regression needs numbers"),
         (["--positive", "maybe"], "no class 'maybe'"),
+        (["--missing", "-x"], "--missing=-999,0"),
     ],
 )
 def test_a_bad_flag(job, tmp_path, flags, cause):
@@ -205,6 +208,66 @@ def test_nothing_is_overwritten_unasked(job, tmp_path):
     (mine / "notes.txt").unlink()
     assert run(*command, mine, "--overwrite", "--families=linear").code == 0
     assert len(TableFit.load(mine).models) == 2 and list(tmp_path.iterdir()) == [mine]
+
+
+def test_protected_files_are_not_replaced(job, tmp_path):
+    mine, out = shutil.copytree(job.folder, tmp_path / "set"), tmp_path / "o.csv"
+    out.write_text("earlier")
+    out.chmod(0o444)
+    refused("o.csv is read-only", "explain", mine, job.new, "--out", out)
+    assert out.read_text() == "earlier"
+    (tmp_path / "link.csv").symlink_to(mine / "report.html")
+    for own in [mine / "report.html", tmp_path / "link.csv", mine / "models" / "o.csv"]:
+        for fitted in (mine, job.folder):
+            refused("part of the fitted folder", "explain", fitted, job.new, "--out", own)
+    assert len(explained(mine, job.new, mine / "set.json.csv")) == 12
+    flags = ["--target=label", "--overwrite", "--out", mine]
+    refused("holds the table itself", "fit", mine / "set.json.csv", *flags)
+    (mine / "set.json.csv").unlink()
+    (mine / "report.html").chmod(0o444)
+    refused("report.html is read-only", "fit", job.root / "all.csv", *flags)
+
+
+def test_a_failed_write_names_the_users_path(job, tmp_path, monkeypatch):
+    def fill(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    out = job.new / "o.csv"
+    refused(f"cannot write {out}: ", "explain", job.folder, job.new, "--out", out)
+    refused(f"cannot write {out}: ", "fit", job.root / "all.csv", "--target=label", "--out", out)
+    monkeypatch.setattr(explain, "_explain", fill)
+    out = tmp_path / "o.csv"
+    refused(f"cannot write {out}: No space", "explain", job.folder, job.new, "--out", out)
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_failed_report_does_not_cost_the_models(job, tmp_path, monkeypatch):
+    monkeypatch.setattr(report, "render", lambda *_: 1 / 0)
+    flags = ["--target=label", "--models=2", "--budget=2", "--families=linear"]
+    result = run("fit", job.root / "all.csv", "--out", tmp_path / "set", *flags)
+    assert result.code == 1 and "the models are saved" in result.err
+    assert "ZeroDivisionError" in result.err and not (tmp_path / "set/report.html").exists()
+    assert len(explained(tmp_path / "set", job.new, tmp_path / "o.csv")) == 12
+
+
+def test_what_fit_read_is_listed_and_remembered(tmp_path):
+    power = np.arange(60) % 30 + 50
+    frame = pd.DataFrame({"power": [f"{p} bhp" for p in power], "gene": ["AA", "Aa", "aa"] * 20})
+    frame["until"] = ["9999-12-31 23:59:59.997"] * 57 + ["2024-01-31", "2024-02-01", ""]
+    frame["y"] = power + 50.5 * (frame.gene == "aa")
+    frame.to_csv(table := tmp_path / "t.csv")
+    flags = ["--target=y", "--models=2", "--families=linear", "--tolerance=1", "--exact=gene"]
+    result = run("fit", table, "--out", tmp_path / "set", *flags)
+    assert result.code == 0, result.err
+    assert (
+        "  power: number (bhp), 50 to 79\n  gene: category, 3 values such as 'AA'\n"
+        "  until: date, 2024-01-31 to 9999-12-31 23:59:59; 1.67% missing\n"
+    ) in result.out
+    table.write_text("power,gene,until\n60 bhp,AA,#REF!\n60,aa,#REF!\n6000 bhp,aa,#REF!\n")
+    result = run("explain", tmp_path / "set", table, "--out", tmp_path / "o.csv", "--missing=-1")
+    for text in ["'power': values run", "'until': 100% of the rows", "'-1' matched no cell"]:
+        assert text in result.err
+    assert np.diff(pd.read_csv(tmp_path / "o.csv").prediction)[0] > 30
 
 
 def test_any_damaged_file_is_named(job, tmp_path):

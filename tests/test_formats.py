@@ -5,7 +5,9 @@ yet. The command line's folders were fitted on a generated table, with
 ``--models 5 --tolerance 1 --missing unknown``, and hold one model of each family.
 """
 
+import hashlib
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +18,7 @@ import torch
 
 import asgm
 from asgm._cli import main
-from asgm._saving import folder_1
+from asgm._saving import folder_1, folder_2
 from asgm._saving.rectifier import FORMAT
 
 SAVED = Path(__file__).parent / "saved"
@@ -76,11 +78,12 @@ def test_a_rectifier_is_written_as_its_format_was_released(case, tmp_path):
     assert contents(tmp_path / "again") == contents(released)
 
 
-def test_a_fit_is_written_as_its_format_was_released(tmp_path):
-    released = SAVED / "command-line-1" / "classifier"
-    folder_1.write(tmp_path, folder_1.read(released)[0], with_rectifier=True)
-    old, new = (json.loads((folder / "set.json").read_bytes()) for folder in (released, tmp_path))
-    assert new | {"scikit-learn": old["scikit-learn"]} == old
+def test_a_released_fit_is_the_same_in_the_current_format(tmp_path):
+    released = folder_1.read(SAVED / "command-line-1" / "classifier")[0]
+    folder_2.write(tmp_path, released, with_rectifier=True)
+    again, with_rectifier = folder_2.read(tmp_path)
+    assert with_rectifier and (again.schema, again.seed) == (released.schema, released.seed)
+    np.testing.assert_array_equal(again.references, released.references)
 
 
 @pytest.mark.parametrize("case", ["classifier", "regression"])
@@ -91,6 +94,30 @@ def test_a_released_command_line_folder_explains_its_rows(case, tmp_path):
     expected = pd.read_csv(saved / f"{case}.csv")
     rounding = 1e-6 * expected.prediction.abs().max()
     pd.testing.assert_frame_equal(pd.read_csv(out), expected, rtol=1e-3, atol=rounding)
+
+
+def test_a_released_folder_keeps_the_columns_that_are_now_read_otherwise(tmp_path):
+    """Version 1 merged spellings, and made features of units, of an index and of padding."""
+    saved, out = SAVED / "command-line-1", tmp_path / "out.csv"
+    copy = shutil.copytree(saved / "classifier", tmp_path / "set")
+    settings = json.loads((copy / "set.json").read_bytes())
+    columns = {column["name"]: column for column in settings["schema"]["features"]}
+    powers = {level: f"{70 + i} bhp" for i, level in enumerate(columns["region"]["levels"])}
+    columns["region"]["levels"] = list(powers.values())
+    columns["owner"] |= {"name": ",,", "levels": [",", ",,"]}
+    columns["visits"]["name"] = "column 1"
+    (copy / "set.json").write_text(json.dumps(settings))
+    manifest = json.loads((copy / "asgm-fit.json").read_bytes())
+    manifest["sha256"]["set.json"] = hashlib.sha256((copy / "set.json").read_bytes()).hexdigest()
+    (copy / "asgm-fit.json").write_text(json.dumps(manifest))
+
+    rows = pd.read_csv(saved / "rows.csv", dtype=str).set_index("visits").rename_axis(None)
+    rows["region"] = rows.region.replace(powers).str.upper()
+    rows[",,"] = rows.pop("owner").map({"no": ",", "yes": ",,"})
+    rows.to_csv(tmp_path / "rows.csv", sep=";")
+    assert main(["explain", str(copy), str(tmp_path / "rows.csv"), "--out", str(out)]) == 0
+    expected = pd.read_csv(saved / "classifier.csv").prediction
+    np.testing.assert_allclose(pd.read_csv(out).prediction, expected, atol=1e-5)
 
 
 if __name__ == "__main__":

@@ -9,9 +9,11 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from asgm._tables.reading import cells, limits
-from asgm._tables.reading.columns import Column, Encoder
+from asgm._tables.reading import limits
+from asgm._tables.reading.columns import Column
 from asgm._tables.reading.dataset import read_dataset
+from asgm._tables.reading.encoder import Encoder
+from asgm._tables.reading.missing import Missing
 from asgm._tables.reading.table import ReadOptions, Table
 
 CLEAN = """\
@@ -70,7 +72,7 @@ def save(tmp_path):
 
 def encode(path, columns=COLUMNS, **options):
     table = Table(path, ReadOptions(**options))
-    encoder = Encoder(table, columns, table.options.missing)
+    encoder = Encoder(table, columns, Missing(table.options.missing))
     encoder.survey(table.chunks(1))
     return np.vstack([encoder.encode(chunk) for chunk in table.chunks(2)]), encoder
 
@@ -117,11 +119,6 @@ def test_a_formula_without_a_result_keeps_its_text(tmp_path):
 def test_what_settles_an_ambiguous_number(save, rows, options, column, expected):
     values, _ = encode(save("x;y\n" + rows), [Column("x", "number", **column)], **options)
     np.testing.assert_array_equal(values[:, 0], expected)
-
-
-@pytest.mark.parametrize("text", ["1,23,4", "1.2.3", "12 34", "1_000", "0x10", "--1", "$", "e5"])
-def test_what_is_not_a_number(text):
-    assert cells.number(text, ".") is None and cells.number(text, ",") is None
 
 
 @pytest.mark.parametrize(

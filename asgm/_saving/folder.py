@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from asgm._saving import folder_1, manifest
+from asgm._saving import folder_1, folder_2, manifest
 from asgm._saving.folder_1 import SavedFit
 
-VERSION = 1
+VERSION = 2
 RECTIFIER = "rectifier"
-_READERS = {1: folder_1.read}
+_READERS = {1: folder_1.read, 2: folder_2.read}
 
-write = folder_1.write
+write = folder_2.write
 
 
 def read(path: Path) -> tuple[SavedFit, bool]:

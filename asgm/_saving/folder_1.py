@@ -13,8 +13,8 @@ import skops.io
 import xgboost
 
 from asgm._rows import Array
-from asgm._saving.keys import fields, written
-from asgm._saving.manifest import damaged, write_json
+from asgm._saving.keys import fields
+from asgm._saving.manifest import damaged
 from asgm._tables.reading.columns import Column
 from asgm._tables.reading.dataset import TableSchema
 
@@ -49,11 +49,40 @@ class SavedFit:
     seed: int
 
 
-def write(folder: Path, fitted: SavedFit, *, with_rectifier: bool) -> None:
-    """Write all but the rectifier and the manifest."""
+def read(folder: Path) -> tuple[SavedFit, bool]:
+    """Return what the folder holds, and whether it has a rectifier too."""
+    settings = json.loads((folder / "set.json").read_bytes())
+    members, references = read_models(folder, settings), read_references(folder)
+    schema = _read_schema(settings["schema"], references)
+    return SavedFit(schema, members, references, settings["seed"]), settings["rectifier"]
+
+
+def _read_schema(described: dict[str, Any], references: Array) -> TableSchema:
+    features = [Column(**fields(column, _COLUMN)) for column in described["features"]]
+    # This version kept neither the gaps nor the range of dates; the references are a sample.
+    for column, values in zip(features, references.T, strict=True):
+        if column.kind == "number":
+            column.gaps = float(np.isnan(values).mean())
+        else:
+            column.measure(values)
+    target = Column(**fields(described["target"], _COLUMN))
+    return TableSchema(**fields(described, _SCHEMA), target=target, features=features)
+
+
+def write_references(folder: Path, references: Array) -> None:
+    content = safetensors.numpy.save({"rows": np.ascontiguousarray(references)})
+    (folder / "references.safetensors").write_bytes(content)
+
+
+def read_references(folder: Path) -> Array:
+    return safetensors.numpy.load((folder / "references.safetensors").read_bytes())["rows"]
+
+
+def write_models(folder: Path, members: list[Any]) -> dict[str, Any]:
+    """Write the models, and return the keys of set.json that `read_models` needs."""
     (folder / "models").mkdir()
     names = []
-    for number, model in enumerate(fitted.members):
+    for number, model in enumerate(members):
         if isinstance(model, xgboost.Booster):
             name, content = f"models/{number:03d}.ubj", bytes(model.save_raw("ubj"))
         else:
@@ -63,40 +92,17 @@ def write(folder: Path, fitted: SavedFit, *, with_rectifier: bool) -> None:
             )
         (folder / name).write_bytes(content)
         names.append(name)
-    references = safetensors.numpy.save({"rows": np.ascontiguousarray(fitted.references)})
-    (folder / "references.safetensors").write_bytes(references)
-    schema = written(fitted.schema, _SCHEMA) | {
-        "target": written(fitted.schema.target, _COLUMN),
-        "features": [written(column, _COLUMN) for column in fitted.schema.features],
-    }
-    settings = {
-        "schema": schema,
-        "models": names,
-        "rectifier": with_rectifier,
-        "seed": fitted.seed,
-        "scikit-learn": sklearn.__version__,
-    }
-    write_json(folder / "set.json", settings)
+    return {"models": names, "scikit-learn": sklearn.__version__}
 
 
-def read(folder: Path) -> tuple[SavedFit, bool]:
-    """Return what `write` was given."""
-    settings = json.loads((folder / "set.json").read_bytes())
+def read_models(folder: Path, settings: dict[str, Any]) -> list[Any]:
     used = settings["scikit-learn"]
     if used.split(".")[:2] != sklearn.__version__.split(".")[:2]:
         raise ValueError(
             f"{folder} was fitted with scikit-learn {used}, and {sklearn.__version__} may misread "
             f"its models; fit again, or install scikit-learn=={used}"
         )
-    described = settings["schema"]
-    schema = TableSchema(
-        **fields(described, _SCHEMA),
-        target=Column(**fields(described["target"], _COLUMN)),
-        features=[Column(**fields(column, _COLUMN)) for column in described["features"]],
-    )
-    members = [_load_model(folder, name) for name in settings["models"]]
-    references = safetensors.numpy.load((folder / "references.safetensors").read_bytes())["rows"]
-    return SavedFit(schema, members, references, settings["seed"]), settings["rectifier"]
+    return [_load_model(folder, name) for name in settings["models"]]
 
 
 def _load_model(folder: Path, name: str) -> Any:

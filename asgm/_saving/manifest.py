@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from asgm._files import atomic_folder
+from asgm._files import atomic_folder, is_read_only, remove_leftovers
 
 MANIFEST = "asgm-fit.json"
 _NEEDED = ("set.json", "references.safetensors", "models/", "rectifier/")
@@ -23,6 +23,11 @@ def check_destination(path: Path, overwrite: bool) -> None:
     """Refuse a path that holds anything but an earlier fit which we were told to replace."""
     if path.resolve() == Path.cwd():
         raise ValueError(f"{path} is the current folder; give --out a new folder inside it")
+    if folder := owner(path):
+        raise ValueError(f"{path} is part of the fitted folder {folder}; choose another --out")
+    if is_read_only(path):
+        raise ValueError(f"{path} is read-only; make it writable, or choose another --out")
+    remove_leftovers(path)
     if not path.exists() or (path.is_dir() and not any(path.iterdir())):
         return
     try:
@@ -34,6 +39,8 @@ def check_destination(path: Path, overwrite: bool) -> None:
     for name in _files(path):
         if name not in ours and Path(name).name not in _LITTER:
             raise ValueError(f"{path / name} is not part of the fit; move it before --overwrite")
+        if is_read_only(path / name):
+            raise ValueError(f"{path / name} is read-only; make it writable before --overwrite")
 
 
 @contextmanager
@@ -58,11 +65,18 @@ def verify(folder: Path) -> None:
                 raise damaged(folder, f"{name} does not match its checksum")
 
 
-def needs(folder: Path, path: Path) -> bool:
-    """Say whether writing to `path` would damage a fitted folder."""
-    folder, path = folder.resolve(), path.resolve()
-    inside = path.relative_to(folder).as_posix() if path.is_relative_to(folder) else ""
-    return inside.startswith((MANIFEST, *_NEEDED))
+def owner(path: Path) -> Path | None:
+    """Return the fitted folder that writing to `path` would damage, if there is one."""
+    path = path.resolve()
+    for folder in path.parents:
+        try:
+            own = {MANIFEST, *read(folder).digests}
+        except (ValueError, OSError):
+            continue
+        name = path.relative_to(folder).as_posix().casefold()  # as some file systems do
+        if name in own or name.startswith(_NEEDED[2:]):
+            return folder
+    return None
 
 
 def damaged(folder: Path, cause: str) -> ValueError:

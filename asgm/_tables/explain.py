@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,9 @@ from asgm._rows import Array
 from asgm._tables.fitted import TableFit
 from asgm._tables.journal import Journal
 from asgm._tables.reading.cells import fold
-from asgm._tables.reading.columns import Encoder
+from asgm._tables.reading.drift import Drift
+from asgm._tables.reading.encoder import Encoder
+from asgm._tables.reading.missing import Missing
 from asgm._tables.reading.table import Table
 
 CHUNK_ROWS = 1000
@@ -42,8 +45,11 @@ def explain_table(
         keep: Columns of the table to copy, such as an ID.
     """
     schema = fitted.schema
+    if any(column.name.endswith(",") for column in schema.features):
+        table = Table(table.path, replace(table.options, keep_padding=True))
     keep = [table.find(name, "--keep") for name in keep]
-    encoder = Encoder(table, schema.features, [*schema.missing, *table.options.missing])
+    missing = Missing([*schema.missing, *table.options.missing])
+    encoder, drift = Encoder(table, schema.features, missing), Drift(schema.features)
     rows = encoder.survey(table.chunks())
     journal.note(*table.notes)
     classes = [as_text(name) for name in schema.target.levels]
@@ -55,14 +61,15 @@ def explain_table(
         writer = csv.writer(file)
         writer.writerow(_header(fitted, keep, variance, level is not None))
         for chunk in table.chunks(CHUNK_ROWS):
-            target, numbers = _explain(fitted, encoder.encode(chunk), variance, level)
+            drift.add(X := encoder.encode(chunk))
+            target, numbers = _explain(fitted, X, variance, level)
             for copied, column, row in zip(chunk[keep].to_numpy(), target, numbers, strict=True):
                 label = [classes[column]] if classes else []
                 writer.writerow(
                     [*map(as_text, copied), *label, *(f"{v:.9g}" for v in row.tolist())]
                 )
             bar.update(len(chunk))
-    journal.warn(encoder.warnings)
+    journal.warn([*encoder.warnings, *drift.warnings, *missing.unmatched(table.options.missing)])
     return rows
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from asgm._files import atomic_file
 from asgm._rectifier import Rectifier
 from asgm._saving.folder_1 import SavedFit
 from asgm._tables import FAMILIES, report, training
@@ -35,9 +36,14 @@ class FitFlags:
 
 def fit_table(
     data: TrainingTable, name: str, settings: FitFlags, out: Path, journal: Journal
-) -> TableFit:
-    """Train a set and its rectifier, and write them and the report into the empty folder `out`."""
-    journal.note(*data.notes, _describe(data))
+) -> tuple[TableFit, Exception | None]:
+    """Train a set and its rectifier, and write them and the report into the empty folder `out`.
+
+    Returns:
+        The set, and the error that stopped the report, if one did.
+    """
+    columns = [data.schema.features[place] for place in data.schema.shown]
+    journal.note(*data.notes, _describe(data), *(f"  {column.summary()}" for column in columns))
     journal.warn(data.warnings)
     journal.warn(
         f"Column {leak!r} gives the target away: alone, it predicts it almost perfectly. If it is "
@@ -53,15 +59,19 @@ def fit_table(
     _rectify(fitted, data, settings, journal)
     fitted.save(out)
 
-    sample = trained.held_out[: _affordable(data, 150, 40)]
-    journal.note(
-        f"The report compares every model's explanation on {_part(sample, trained.held_out)} "
-        f"held-out rows, against {len(references)} reference rows."
-    )
-    each = fitted.models.explain_each(data.X[sample])
-    page = report.render(name, data, trained, fitted, sample, each, settings.budget, journal)
-    (out / "report.html").write_text(page, encoding="utf-8", errors="replace")
-    return fitted
+    try:
+        sample = trained.held_out[: _affordable(data, 150, 40)]
+        journal.note(
+            f"The report compares every model's explanation on {_part(sample, trained.held_out)} "
+            f"held-out rows, against {len(references)} reference rows."
+        )
+        each = fitted.models.explain_each(data.X[sample])
+        page = report.render(name, data, trained, fitted, sample, each, settings.budget, journal)
+        with atomic_file(out / "report.html") as temporary:
+            temporary.write_text(page, encoding="utf-8", errors="replace")
+    except Exception as error:  # whatever it is, it must not cost the models
+        return fitted, error
+    return fitted, None
 
 
 def _describe(data: TrainingTable) -> str:
@@ -73,10 +83,9 @@ def _describe(data: TrainingTable) -> str:
         task = f"multi-class classification, {len(classes)} classes; the predicted one is explained"
     else:
         task = "regression"
-    kinds = Counter(column.kind for column in schema.features)
     return (
-        f"Read {len(data.y):,} rows; features by kind: {_tally(kinds)}. "
-        f"The task for {schema.target.name!r} is {task}."
+        f"Read {len(data.y):,} rows. The task for {schema.target.name!r} is {task}. "
+        f"Features ({len(schema.features):,}):"
     )
 
 

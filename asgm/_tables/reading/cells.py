@@ -1,24 +1,15 @@
-"""What the text of one cell means: a missing value, a number, a date or a category."""
+"""What the text of one cell means: a number, with or without a unit, or a category."""
 
 import re
 import unicodedata
-from collections.abc import Callable
-from dataclasses import dataclass
-from datetime import UTC, datetime
 
-import dateutil.parser
-
-MISSING = frozenset(
-    {"", "na", "n/a", "n.a.", "<na>", "nan", "-nan", "nat", "null", "(null)", "none", "nil"}
-    | {"missing", "(blank)", "-", "--", "---", "?", ".", "\\n"}
-    | {"#n/a", "#na", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
-)
 INFINITE = frozenset(sign + word for sign in ("", "+", "-") for word in ("inf", "infinity", "∞"))
+CURRENCIES = "$€£¥₹"
 
 _PLAIN = str.maketrans("\u2018\u2019\u201c\u201d\u2212\u2013\u2014", "''\"\"---", "\0\u200b\ufeff")
+_POWER = re.compile(r"(?<=\d)(?=[⁰¹²³⁴-⁹¼-¾⅐-⅞])")
 _ENDING = re.compile(r"(-?\d+)[.,]00?|(.*\w)\.")
-SERIAL = re.compile(r"[1-7]\d{4}(\.\d+)?")  # a spreadsheet's count of days, 1927 to 2119
-_CURRENCY = re.compile(r" ?[$€£¥₹] ?")
+_CURRENCY = re.compile(rf"^([-+(]?) ?[{CURRENCIES}] ?| ?[{CURRENCIES}](?=[-)]?$)")
 _NUMBER = {
     decimal: re.compile(
         rf"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}([{group} '])(?:\d{{3}}\1)*\d{{3}}"
@@ -27,11 +18,10 @@ _NUMBER = {
     )
     for decimal, group in (".,", ",.")
 }
-_DATE = re.compile(r"(\d{1,4})([-/.])(\d{1,2})\2(\d{1,4})(?:(?:t|,? )(\d{1,2}:\d\d.{0,24}))?")
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
-_NAMED_DATE = re.compile(
-    rf"(?:\d{{1,2}}[ -]{_MONTH}|{_MONTH} \d{{1,2}}),?[ -](?:\d\d){{1,2}}(?:,? \d+:\d\d.{{0,24}})?"
-)
+_AMOUNT = r"(?P<amount>[-+(]?[\d.,' ]*\d(?:e[+-]?\d+)?\)?)"
+_UNIT_AFTER = re.compile(rf"{_AMOUNT} ?(?P<unit>(?:[^\W\d_]|°)(?:[^\W\d_]|[/. ]){{0,15}}[23]?)")
+# Only money comes first: "Zone 4" is a category.
+_UNIT_BEFORE = re.compile(rf"(?P<unit>usd|eur|gbp|chf|jpy|cny|inr|cad|aud|rs\.?|\w+\$) ?{_AMOUNT}")
 
 
 def tidy(text: str) -> str:
@@ -42,6 +32,7 @@ def tidy(text: str) -> str:
 def fold(text: str) -> str:
     """Return what two spellings of one value share, whatever their case, spacing or width."""
     if not text.isascii() or "\0" in text:
+        text = _POWER.sub("^", text)  # or 10³ would become 103
         text = unicodedata.normalize("NFKC", text).translate(_PLAIN)
     return " ".join(text.casefold().split())
 
@@ -52,11 +43,21 @@ def category(folded: str) -> str:
     return (match[1] or match[2]) if match else folded
 
 
+def split_unit(text: str) -> tuple[str, str]:
+    """Split folded text such as ``74 bhp`` into its amount and its unit, which may be empty."""
+    match = _UNIT_AFTER.fullmatch(text) or _UNIT_BEFORE.fullmatch(text)
+    if not match:
+        return text, ""
+    unit = match["unit"].rstrip(".")
+    plural = len(unit) > 2 and unit.endswith("s") and "/" not in unit
+    return match["amount"], unit[:-1] if plural else unit
+
+
 def number(text: str, decimal: str) -> float | None:
     """Read folded text as a number with this decimal mark, or return None."""
     scale = 1
     if not _NUMBER[decimal].fullmatch(text):
-        text = _CURRENCY.sub("", text, count=1)
+        text = _CURRENCY.sub(r"\1", text, count=1)
         if text.startswith("(") and text.endswith(")"):
             text = "-" + text[1:-1]
         elif text.endswith("-"):
@@ -68,57 +69,3 @@ def number(text: str, decimal: str) -> float | None:
     for group in " '" + ("," if decimal == "." else "."):
         text = text.replace(group, "")
     return float(text.replace(",", ".")) / scale
-
-
-def date(text: str, order: str) -> float | None:
-    """Read folded text as days since 1970 in UTC, or return None.
-
-    Args:
-        text: A date, with or without a time.
-        order: ``"dmy"`` or ``"mdy"``, for dates such as 01/02/2024. Dots mean the day is first.
-    """
-    if SERIAL.fullmatch(text):
-        return float(text) - 25_569
-    try:
-        if match := _DATE.fullmatch(text):
-            day, mark, month, year, time = match.groups()
-            if len(day) == 4:
-                day, year = year, day
-            elif order == "mdy" and mark != ".":
-                day, month = month, day
-            if len(year) == 2 and mark != ".":  # 1.2.10 is more often a version than a date
-                year = ("19" if year >= "69" else "20") + year
-            if len(year) != 4:
-                return None
-            moment = datetime(int(year), int(month), int(day))
-            if time:
-                moment = _clock(moment, time.upper())
-        elif _NAMED_DATE.fullmatch(text):
-            moment = dateutil.parser.parse(text.upper(), dayfirst=True)
-        else:
-            return None
-        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / 86_400
-    except (ValueError, OverflowError):
-        return None
-
-
-def _clock(day: datetime, time: str) -> datetime:
-    try:
-        return datetime.fromisoformat(f"{day.date()}T{time}")
-    except ValueError:  # 9:30, 2:15 PM
-        return dateutil.parser.parse(time, default=day)
-
-
-@dataclass(frozen=True)
-class Notation:
-    """A kind of value that people write in two styles, and the flag that chooses between them."""
-
-    read: Callable[[str, str], float | None]
-    styles: tuple[str, str]
-    flag: str
-
-
-NOTATIONS = {
-    "number": Notation(number, (".", ","), "--decimal"),
-    "date": Notation(date, ("dmy", "mdy"), "--dates"),
-}

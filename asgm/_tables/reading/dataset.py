@@ -1,7 +1,6 @@
 """From a table of text to features, a target and a task."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -10,8 +9,11 @@ import pandas as pd
 
 from asgm._rows import Array
 from asgm._tables.reading import limits
-from asgm._tables.reading.cells import INFINITE, MISSING, NOTATIONS, category, fold, tidy
-from asgm._tables.reading.columns import Column, Encoder
+from asgm._tables.reading.cells import INFINITE, fold
+from asgm._tables.reading.columns import Column
+from asgm._tables.reading.encoder import Encoder
+from asgm._tables.reading.kinds import describe
+from asgm._tables.reading.missing import Missing
 from asgm._tables.reading.table import Table
 
 FEWEST_ROWS = 20
@@ -58,11 +60,13 @@ def read_dataset(
     positive: str | None = None,
     drop: Sequence[str] = (),
     categorical: Sequence[str] = (),
+    exact: Sequence[str] = (),
 ) -> TrainingTable:
     """Work out a table's features and task. The keywords are the flags of ``asgm fit``."""
     target = table.find(target, "--target")
     dropped = {table.find(name, "--drop") for name in drop}
     forced = {table.find(name, "--categorical") for name in categorical}
+    verbatim = {table.find(name, "--exact") for name in exact}
     if target in dropped:
         raise ValueError(f"{target!r} is the target; take it out of --drop")
     names = [name for name in table.names if name != target and name not in dropped]
@@ -71,27 +75,37 @@ def read_dataset(
             f"{table.path} has {len(names):,} features, above the limit of {limits.FEATURES:,}; "
             "remove some, or leave them out with --drop"
         )
-    text, missing = table.load(), list(table.options.missing)
+    text, missing = table.load(), Missing(table.options.missing)
     notes, warnings = table.notes, list[str]()
+    for name in table.index:
+        if name in names and name not in forced | verbatim:
+            names.remove(name)
+            warnings.append(
+                f"Column {name!r} has no name of its own, like the index that pandas and R write. "
+                "It was left out; to use it, give it a name."
+            )
 
-    outcome = _describe(text[target], missing, target in forced, warnings, is_target=True)
-    absent = (MISSING | set(map(fold, missing))) - set(outcome.codes)
-    absent |= INFINITE if outcome.kind == "number" else set()
-    blank = text[target].isin([cell for cell in text[target].unique() if fold(cell) in absent])
-    if blank.any():
-        warnings.append(f"Rows without a target, left out: {blank.sum():,} of {len(text):,}.")
-        text = text[~blank]
-    if len(text) < FEWEST_ROWS:
-        raise ValueError(
-            f"{table.path} has too few rows with a value of {target!r}: {len(text)}, and fitting "
-            f"needs {FEWEST_ROWS} or more"
-        )
+    def described(name: str, **more: bool) -> Column:
+        flags = {"categorical": name in forced, "exact": name in verbatim}
+        return describe(text[name], missing, warnings, **flags, **more)
 
-    described = (_describe(text[name], missing, name in forced, warnings) for name in names)
-    features = [column for column in described if _is_usable(column, len(text), warnings)]
+    many = text[target].nunique() > _MOST_NUMBERED_CLASSES
+    units = task == "regression" or (task is None and many)  # "3 stars" is a class
+    outcome = described(target, is_target=True, units=units)
+    rows = len(text)
+    text = text[text[target].isin(_with_value(text[target], outcome, missing))]
+    _check_rows(table, target, len(text))
+
+    features = [c for c in map(described, names) if _is_usable(c, len(text), warnings)]
     encoder = Encoder(table, [*features, outcome], missing)
     encoder.survey([text])
     values = encoder.encode(text)
+    known = ~np.isnan(values[:, -1])  # only its column's style shows that -999.000 is -999
+    if not known.all():
+        text, values = text[known], values[known]
+        _check_rows(table, target, len(text))
+    if len(text) < rows:
+        warnings.append(f"Rows without a target, left out: {rows - len(text):,} of {rows:,}.")
     task, outcome, y = _settle_task(outcome, values[:, -1], task, positive, warnings)
 
     places = {}
@@ -102,64 +116,29 @@ def read_dataset(
         raise ValueError(f"{table.path} has no column that varies and could predict {target!r}")
     ranks = {name: rank for rank, name in enumerate(sorted(places, key=fold))}
     order = [places[name] for name in ranks]
+    shown = [ranks[name] for name in places]
     schema = TableSchema(
-        task, outcome, [features[i] for i in order], [ranks[n] for n in places], missing
+        task, outcome, [features[i] for i in order], shown, list(table.options.missing)
     )
-    warnings += encoder.warnings
+    warnings += encoder.warnings + missing.unmatched(table.options.missing)
     return TrainingTable(schema, values[:, order], y, text.index.to_numpy(), notes, warnings)
 
 
-def _describe(
-    texts: pd.Series,
-    missing: Sequence[str],
-    categorical: bool,
-    warnings: list[str],
-    is_target: bool = False,
-) -> Column:
-    """Choose a column's kind, and list a category's levels."""
-    name = str(texts.name)
-    counts: Counter[str] = Counter()
-    spelling: dict[str, str] = {}
-    frequent = texts.value_counts()
-    for text, count in zip(frequent.index.tolist(), frequent.tolist(), strict=True):
-        counts[folded := fold(text)] += count
-        spelling.setdefault(folded, text)
-    declared = set(map(fold, missing))
-    gaps = {key: counts.pop(key) for key in MISSING | declared if key in counts}
-
-    if not categorical and (kind := _written_as(name, counts, warnings)):
-        return Column(name, kind)
-    for key in [key for key in counts if category(key) != key]:
-        counts[category(key)] += counts.pop(key)
-        spelling.setdefault(category(key), spelling[key])
-
-    # "None" is a value beside "mild" and "severe", and "-" is one beside "+".
-    yes_or_no = set(counts) in ({"yes", "no"}, {"true", "false"}, {"y", "n"})
-    is_value = {"none": not yes_or_no and (is_target or len(gaps) > 1), "-": "+" in counts}
-    for key in gaps.keys() - declared:
-        if is_value.get(key):
-            counts[key] = gaps[key]
-    keys = sorted(counts, key=lambda key: (0 if is_target else -counts[key], key))
-    return Column(name, "category", [tidy(spelling[key]) for key in keys])
+def _with_value(texts: pd.Series, target: Column, missing: Missing) -> list[str]:
+    """List the target's distinct cells that are not missing."""
+    if target.kind == "category":
+        named = {text for text in texts.unique() if missing.names(fold(text))}
+        return [t for t in texts.unique() if t not in named and target.key(t) in target.codes]
+    amounts = {text: target.amount(fold(text)) for text in texts.unique()}
+    return [t for t, a in amounts.items() if not missing.covers(a) and a not in INFINITE]
 
 
-def _written_as(name: str, counts: Counter[str], warnings: list[str]) -> str | None:
-    """Say whether values are numbers or dates. One stray word among many is an error, later."""
-    finite = sorted(key for key in counts if key not in INFINITE)
-    sample = finite[:: len(finite) // 2000 + 1]
-    doubts = []
-    for kind, notation in NOTATIONS.items():
-        words = [k for k in sample if all(notation.read(k, s) is None for s in notation.styles)]
-        share = sum(counts[key] for key in words) / max(1, sum(counts[key] for key in sample))
-        if not words or (share <= 0.1 and len(sample) - len(words) > 20):
-            return kind
-        if share < 0.5:
-            doubts.append(
-                f"Column {name!r} mixes {kind}s with text such as {words[0][:60]!r}, so it is read "
-                "as categories; if that text means no value, name it with --missing."
-            )
-    warnings += doubts[:1]
-    return None
+def _check_rows(table: Table, target: str, rows: int) -> None:
+    if rows < FEWEST_ROWS:
+        raise ValueError(
+            f"{table.path} has too few rows with a value of {target!r}: {rows}, and fitting "
+            f"needs {FEWEST_ROWS} or more"
+        )
 
 
 def _is_usable(column: Column, rows: int, warnings: list[str]) -> bool:
@@ -184,10 +163,9 @@ def _inspect(column: Column, values: Array, warnings: list[str]) -> bool:
         what = "is empty" if np.isnan(distinct[0]) else "has only one value"
         warnings.append(f"Column {column.name!r} {what}. It was left out.")
         return False
+    column.measure(values)
     if column.kind == "number":
         distinct = distinct[~np.isnan(distinct)]
-        column.whole = bool((distinct % 1 == 0).all())
-        column.largest = float(np.abs(distinct).max())
         counts_rows = np.ptp(distinct) < 1.5 * len(values) or (np.diff(values) > 0).all()
         named = _ID_NAME.search(column.name)
         if column.whole and len(distinct) > 0.95 * len(values) and (counts_rows or named):
@@ -226,6 +204,7 @@ def _settle_task(
     if positive is not None and task != "binary":
         raise ValueError(f"--positive is for a target with two classes, and {name!r} is not one")
     if task == "regression":
+        target.measure(y)
         return task, target, y
     if len(distinct) > limits.CLASSES:
         raise ValueError(
@@ -238,10 +217,11 @@ def _settle_task(
         raise ValueError(f"{rarest}; fitting needs two classes with 4 or more")
     if counts.min() < 10:
         warnings.append(f"The {rarest}. Check its spelling; the models can learn little about it.")
-    if positive is not None and fold(positive) != fold(classes[1]):
-        if fold(positive) != fold(classes[0]):
+    if positive is not None:
+        if target.key(positive) not in map(target.key, classes):
             raise ValueError(
                 f"{name!r} has no class {positive!r}; --positive takes one of {classes}"
             )
-        classes, codes = classes[::-1], 1 - codes
-    return task, Column(name, "category", classes), codes
+        if target.key(positive) != target.key(classes[1]):
+            classes, codes = classes[::-1], 1 - codes
+    return task, Column(name, "category", classes, target.exact), codes

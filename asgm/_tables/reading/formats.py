@@ -1,12 +1,10 @@
 """Numbered rows of text from CSV, gzip, Parquet and XLSX files, a row at a time."""
 
 import codecs
-import csv
 import gzip
 import re
 import zipfile
 import zlib
-from collections import Counter
 from collections.abc import Generator, Iterable, Iterator
 from datetime import datetime, time
 from decimal import Decimal
@@ -15,6 +13,7 @@ from pathlib import Path
 from typing import IO, Any, TypeAlias
 
 from asgm._tables.reading import limits
+from asgm._tables.reading.delimited import BadRow, Dialect
 
 Records: TypeAlias = Generator[tuple[int, list[str]], None, None]
 
@@ -30,7 +29,9 @@ class Source:
         notes: The choices made that the user should hear of.
     """
 
-    def __init__(self, path: Path, encoding: str | None, sheet: str | None, whole: bool) -> None:
+    def __init__(
+        self, path: Path, encoding: str | None, sheet: str | None, whole: bool, keep_padding: bool
+    ) -> None:
         """Find the format. `whole` says that the caller will hold all of the table in memory."""
         if not path.is_file():
             problem = "is not a regular file" if path.exists() else "does not exist"
@@ -51,7 +52,8 @@ class Source:
                 raise ValueError(
                     f"{path} is a damaged gzip file ({error}); copy it again"
                 ) from None
-            self.delimiter = _find_delimiter(list(islice(self._lines(), 100)))
+            self._dialect = Dialect.find(list(islice(self._lines(), 100)), keep_padding)
+            self.delimiter = self._dialect.delimiter
 
     def records(self) -> Records:
         """Yield each row with its line number; Parquet's column names come first, as row 0."""
@@ -122,15 +124,14 @@ class Source:
         file: IO[str]
         with self._open(self.path, "rt", encoding=self.encoding, newline="") as file:
             try:
-                line = file.readline(limits.LINE).removeprefix("\ufeff")
-                while line:
+                # Files that were joined have a byte-order mark at the start of each.
+                while line := file.readline(limits.LINE).removeprefix("\ufeff"):
                     if len(line) >= limits.LINE - 1:
                         raise ValueError(
                             f"{self.path} has a line longer than the limit of {limits.LINE:,} "
                             "characters; check that it is a table"
                         )
                     yield line
-                    line = file.readline(limits.LINE)
             except UnicodeError:
                 raise ValueError(
                     f"{self.path} is not text in {self.encoding}; save it as CSV in UTF-8, or name "
@@ -138,27 +139,22 @@ class Source:
                 ) from None
 
     def _text(self) -> Records:
-        rows = csv.reader(
-            self._lines(), delimiter=self.delimiter, skipinitialspace=True, strict=True
-        )
-        line = 1
         try:
-            for row in rows:
-                yield line, row
-                line = rows.line_num + 1
-        except csv.Error as error:
-            if "field limit" in str(error):
-                raise self._long_field(line) from None
+            yield from self._dialect.rows(self._lines(), self.notes)
+        except BadRow as bad:
+            if bad.too_long:
+                raise self._long_field(bad.line) from None
             raise ValueError(
-                f"{self.path}, line {line}: a quote is unclosed or misplaced; put the whole field "
-                "in quotes, and double those inside it"
+                f"{self.path}, line {bad.line}: a quote is unclosed or misplaced; put the whole "
+                "field in quotes, and double those inside it"
             ) from None
 
     def _parquet(self) -> Iterator[tuple[int, Iterable[Any]]]:
         import pyarrow as pa
         import pyarrow.parquet as pq
 
-        with pq.ParquetFile(self.path) as file:
+        # In nanoseconds, the default, Spark's timestamps wrap round after the year 2262.
+        with pq.ParquetFile(self.path, coerce_int96_timestamp_unit="us") as file:
             groups = map(file.metadata.row_group, range(file.num_row_groups))
             sizes = [group.total_byte_size for group in groups]
             self._check_size(sum(sizes) if self.whole else max(sizes, default=0), True)
@@ -226,24 +222,6 @@ def _marked_encoding(head: bytes) -> str | None:
     if abs(even - odd) > len(head) / 8:  # UTF-16 without a mark: every ASCII character has a zero
         return "utf-16-be" if even > odd else "utf-16-le"
     return None
-
-
-def _find_delimiter(lines: list[str]) -> str:
-    """Choose the separator that gives the most rows one width. A comma loses ties: 1,5;2,5."""
-    if lines and (declared := re.fullmatch(r'"?sep=(.)"?[\r\n]*', lines[0])):
-        return declared[1]
-
-    def agreement(delimiter: str) -> int:
-        widths: Counter[int] = Counter()
-        try:
-            for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True):
-                widths[len(row)] += len(row) > 1
-        except csv.Error:
-            pass  # reading proper names the line
-        return max(widths.values(), default=0)
-
-    best = max("\t;|,", key=agreement)
-    return best if agreement(best) else ","
 
 
 def _as_text(value: Any) -> str:

@@ -1,7 +1,8 @@
 """The table inside a file: its header and its rows, without what people put around them."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
@@ -11,11 +12,15 @@ import pandas as pd
 
 from asgm._names import suggest
 from asgm._tables.reading import limits
-from asgm._tables.reading.cells import fold, tidy
+from asgm._tables.reading.cells import fold, number, tidy
 from asgm._tables.reading.formats import Source
 
 _UNIT = re.compile(r"-?|[\[(]\D*[\])]")
-_TOTAL = re.compile(r"(grand )?totals?:?|sum:?")
+_TOTAL = re.compile(
+    r"((grand |overall )?total(s|e|es)?|totaal|sum(me|ma)?|gesamt(summe|ergebnis)?|合计|合計) ?:?"
+)
+_AVERAGE = re.compile(r"(average|mean|median|count|min|max) ?:?")  # only under a row of totals
+_INDEX = re.compile(r"unnamed: 0(\.\d+)?|\.\.\.1")  # an index that pandas or R has read back
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +31,9 @@ class ReadOptions:
     sheet: str | None = None
     decimal: str | None = None
     dates: str | None = None
+    years_from: int | None = None
     missing: Sequence[str] = ()
+    keep_padding: bool = False  # for a fit that took the commas after a line for a feature
 
 
 class Table:
@@ -34,12 +41,13 @@ class Table:
 
     Attributes:
         names: The columns. One without a name is called ``column 3``, after its place.
+        index: Those that hold the row labels of pandas or R.
     """
 
     def __init__(self, path: Path, options: ReadOptions, *, whole: bool = False) -> None:
         """Find the header. `whole` applies the limits for a table that is held in memory."""
         self.path, self.options = path, options
-        self.source = Source(path, options.encoding, options.sheet, whole)
+        self.source = Source(path, options.encoding, options.sheet, whole, options.keep_padding)
         with closing(self.source.records()) as records:
             head = list(islice((record for record in records if _filled(record[1])), 50))
         if not head:
@@ -55,6 +63,12 @@ class Table:
             )
         self._named = max(place for place, name in enumerate(header, 1) if name.strip())
         self.names = [tidy(name) or f"column {place}" for place, name in enumerate(header, 1)]
+        self.index = [name for name in self.names if _INDEX.fullmatch(fold(name))]
+        self.index += [] if header[0].strip() else self.names[:1]
+        # Under a header of numbers, such as 0,1,2, a row of the same numbers is data.
+        numbered = all(number(name, ".") is not None for name in _folded(header))
+        self._headings = [] if numbered else [_folded(row) for _, row in head[: start + 1]]
+        self._expected: set[tuple[int, str]] = set()
         self._places: dict[str, int] = {}
         for place, name in enumerate(self.names):
             if (first := self._places.setdefault(fold(name), place)) != place:
@@ -88,6 +102,11 @@ class Table:
         hint = suggest(name, free, "did you mean {!r}?") or hint
         raise ValueError(f"{self.path} has no column {name!r} ({role}); {hint}")
 
+    def expect(self, name: str, values: Iterable[str]) -> None:
+        """Say which values a column can hold, so that a firm called Total stays a row of data."""
+        place = self._places[fold(name)]
+        self._expected |= {(place, fold(value)) for value in values}
+
     def chunks(self, rows: int = 2000) -> Iterator[pd.DataFrame]:
         """Yield the rows as text, indexed by their line in the file."""
         stream = self._rows()
@@ -110,32 +129,65 @@ class Table:
         self.source.notes.append(text)
 
     def _rows(self) -> Iterator[tuple[int, list[str]]]:
-        """Yield the data, one row late: only the last can be a row of totals."""
-        held, empty, total_is_a_value = None, 0, False
-        spreadsheet = self.source.format != "parquet"
+        rows = self._body()
+        if self.source.format != "parquet":
+            rows = self._without_totals(rows)
+        if (first := next(rows, None)) is None:
+            raise ValueError(f"{self.path} has a header but no rows; export it again")
+        yield first
+        yield from rows
+
+    def _body(self) -> Iterator[tuple[int, list[str]]]:
+        """Yield what is under the header, without empty rows, units and repeated headings."""
+        skipped: Counter[str] = Counter()
+        headings, started = set(self._headings), False
+        words = {word for heading in headings for word in heading}
         for line, row in self.source.records():
             if line <= self._header_line or (len(row) == 1 and row[0].strip() == "```"):
                 continue
-            if spreadsheet and not any(map(str.strip, row)):
-                empty += 1
-                continue
-            row = self._square(line, row)
-            if held:
-                total_is_a_value |= _says_total(held[1])
-                yield held
-            elif spreadsheet and len(row) > 1 and all(_UNIT.fullmatch(c.strip()) for c in row):
+            if self.source.format == "parquet":
+                yield line, row
+            elif not (label := _label(row)[1]):
+                skipped["empty rows"] += 1
+            elif label in words and self._repeats(line, _folded(row), headings):
+                skipped["lines that repeat the header, or what is around it"] += 1
+            elif not started and len(row) > 1 and all(_UNIT.fullmatch(c.strip()) for c in row):
                 self._note(f"Skipped line {line}, which holds units and no values.")
+                headings.add(_folded(row))
+                words.add(label)
+            else:
+                started = True
+                yield line, self._square(line, row)
+        for what, count in skipped.items():
+            self._note(f"Skipped {what}: {count:,}.")
+
+    def _repeats(self, line: int, cells: tuple[str, ...], headings: set[tuple[str, ...]]) -> bool:
+        header = self._headings[-1] if self._headings else ()
+        if cells != header and sorted(cells) == sorted(header):
+            raise ValueError(
+                f"{self.path}, line {line}: the header comes again with its columns in another "
+                "order; give every part of the file the same order"
+            )
+        return cells in headings
+
+    def _without_totals(
+        self, rows: Iterator[tuple[int, list[str]]]
+    ) -> Iterator[tuple[int, list[str]]]:
+        """Skip the last rows if they say "Total", unless that is a value of their column."""
+        values, started = set(self._expected), False
+        held: dict[tuple[int, str], tuple[int, list[str]]] = {}
+        for line, row in rows:
+            label = _label(row)
+            summary = _TOTAL.fullmatch(label[1]) or (held and _AVERAGE.fullmatch(label[1]))
+            if summary and started and label not in values and label not in held:
+                held[label] = line, row
                 continue
-            held = line, row
-        if held is None:
-            raise ValueError(f"{self.path} has a header but no rows; export it again")
-        line, row = held
-        if spreadsheet and _says_total(row) and _filled(row) < self._named and not total_is_a_value:
+            values.update(held, [label] if summary else [])
+            yield from held.values()
+            yield line, row
+            held, started = {}, True
+        for line, _ in held.values():
             self._note(f"Skipped line {line}, a row of totals.")
-        else:
-            yield held
-        if empty:
-            self._note(f"Skipped empty rows: {empty:,}.")
 
     def _square(self, line: int, row: list[str]) -> list[str]:
         width = len(self.names)
@@ -158,8 +210,16 @@ def _bare(name: str) -> str:
     return re.sub(r"[ _-]", "", fold(name))
 
 
-def _says_total(row: list[str]) -> bool:
-    return bool(_TOTAL.fullmatch(row[0].strip().lower()))
+def _folded(row: list[str]) -> tuple[str, ...]:
+    return tuple(fold(cell) for cell in row if cell.strip())
+
+
+def _label(row: list[str]) -> tuple[int, str]:
+    """Return the place and the folded text of a row's first filled cell."""
+    for place, cell in enumerate(row):
+        if text := fold(cell):
+            return place, text
+    return 0, ""
 
 
 def _find_header(rows: list[list[str]]) -> int:
