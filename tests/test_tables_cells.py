@@ -31,7 +31,8 @@ def moment(text, order="dmy"):
         "31/Jan/2024:10:00:00 +0200",
         "31JAN2024:08:00:00",
         "January 31st, 2024 at 12:00 AM PST",
-        "31.01.24 8:00",
+        "31.01.24 8:00:0",
+        "2024-01-31 08:53:28+00:53:28",
     ],
 )
 def test_a_time_is_brought_to_utc(text):

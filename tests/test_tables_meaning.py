@@ -293,6 +293,11 @@ def test_a_quoted_field_may_span_lines(tmp_path, sep):
     assert Table(tmp_path / "t", ReadOptions()).load().to_numpy().tolist() == rows
 
 
+def test_quotes_that_may_have_joined_rows_are_announced(table):
+    read = table('a,b\n1,"big\n2,p\n3,5 foot 4"\n4,q\n')
+    assert len(read.load()) == 2 and "join lines 2 to 4" in read.notes[0]
+
+
 @pytest.mark.parametrize(
     "seen, cells, said",
     [

@@ -33,9 +33,9 @@ _FORMS = [_YEAR_LAST] + [
     ]
 ]
 _CLOCK = re.compile(
-    r"(?P<hour>\d\d?):(?P<minute>[0-5]\d)(?::(?P<second>(?:[0-5]\d|60)(?:[.,]\d+)?))?"
+    r"(?P<hour>\d\d?):(?P<minute>[0-5]\d)(?::(?P<second>(?:[0-5]?\d|60)(?:[.,]\d+)?))?"
     r"(?: ?(?P<half>[ap])\.?m\.?)?(?: ?(?P<zone>z|[a-z]{2,4}t|utc?|msk))?"
-    r"(?: ?(?P<sign>[+-])(?P<hours>[01]?\d)(?::?(?P<minutes>[0-5]\d))?)?"
+    r"(?: ?(?P<sign>[+-])(?P<hours>[01]?\d)(?::?(?P<minutes>[0-5]\d)(?::(?P<rest>\d\d))?)?)?"
     r"(?(sign)(?: [a-z]{3,5}| \([^()]+\)|\[[\w/]+\])?)"  # a zone's name after its offset
 )
 # Hours ahead of UTC. Names with several meanings, such as CST and IST, are not here.
@@ -136,7 +136,9 @@ def _clock(text: str) -> tuple[float, str] | None:
     if hour > 23 and seconds != 86_400:
         return None
     if match["sign"]:
-        offset = 3600 * int(match["hours"]) + 60 * int(match["minutes"] or 0)
+        offset = (
+            3600 * int(match["hours"]) + 60 * int(match["minutes"] or 0) + int(match["rest"] or 0)
+        )
         return seconds - (offset if match["sign"] == "+" else -offset), ""
     zone = match["zone"] or "utc"
     return seconds - 3600 * _ZONES.get(zone, 0), "" if zone in _ZONES else zone.upper()

@@ -35,7 +35,7 @@ class Dialect:
         """Judge by a file's first lines."""
         if lines and (declared := re.fullmatch(r'"?sep=(.)"?[\r\n]*', lines[0])):
             return cls(declared[1])
-        lines = [line.replace('\\"', '""') for line in lines if line.strip(", \r\n")]
+        lines = [line for line in lines if line.strip(", \r\n")]
         for mark in "" if keep_padding else "\t;|":
             header = next((line for line in lines if mark in line), "")
             if _PADDED_HEADER.fullmatch(header) and 2 * _agreement(lines, mark) > len(lines):
@@ -50,8 +50,8 @@ class Dialect:
             lines = (line.rstrip("\r\n").rstrip(",") + "\n" for line in lines)
         if self.row_names:
             notes.append("The header is one name short, so the first column holds row names.")
-        if self.row_names or self.delimiter == " ":  # R's way to write a quote inside a field
-            lines = (line.replace('\\"', '""') for line in lines)
+        if self.row_names or self.delimiter == " ":
+            lines = _from_r(lines)
         unnamed = [""] * self.row_names
         for line, row in self._split(iter(lines), notes):
             if row:
@@ -68,7 +68,8 @@ class Dialect:
                 taken.append(text)
                 yield text
 
-        rows, line, width, strays = _reader(feed(), self.delimiter, strict=True), 1, 0, 0
+        rows = _reader(feed(), self.delimiter, strict=True)
+        line, width, strays, first_stray = 1, 0, 0, 0
         while True:
             taken.clear()
             try:
@@ -79,8 +80,11 @@ class Dialect:
                 row, failure = [], BadRow(line, error)
             odd = failure or len(taken) > 1 or (len(row) != width and '"' in taken[0])
             if odd and all(len(self._plain(text)) == width for text in taken if text.strip()):
-                if '"' in taken[0] and (self.delimiter == "\t" or '"' in self._plain(taken[0])):
-                    row, failure, strays = self._plain(taken[0]), None, strays + 1
+                ends = taken[:1] if failure else [taken[0], taken[-1]]
+                lone = all('"' in self._plain(text) for text in ends)
+                if lone or (self.delimiter == "\t" and '"' in taken[0]):
+                    row, failure = self._plain(taken[0]), None
+                    strays, first_stray = strays + 1, first_stray or line
                     again.extendleft(reversed(taken[1:]))
                     del taken[1:]
                     rows = _reader(feed(), self.delimiter, strict=True)
@@ -94,7 +98,9 @@ class Dialect:
             yield line, row
             line, width = line + len(taken), len(row) or width
         if strays:
-            notes.append(f"Rows with a stray quote, which was read as text: {strays:,}.")
+            notes.append(
+                f"Rows with a stray quote (as on line {first_stray}), read as text: {strays:,}."
+            )
 
     def _plain(self, line: str) -> list[str]:
         """Split at every separator."""
@@ -106,7 +112,12 @@ def _reader(lines: Iterable[str], delimiter: str, strict: bool = False) -> Itera
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
 
 
-def _sample(lines: list[str], delimiter: str) -> list[list[str]]:
+def _from_r(lines: Iterable[str]) -> Iterator[str]:
+    """R puts a backslash before a quote inside a field, where others double the quote."""
+    return (line.replace('\\"', '""') for line in lines)
+
+
+def _sample(lines: Iterable[str], delimiter: str) -> list[list[str]]:
     rows = []
     try:
         for row in _reader(lines, delimiter):
@@ -124,7 +135,7 @@ def _agreement(lines: list[str], delimiter: str) -> int:
 def _find_delimiter(lines: list[str]) -> str:
     """Choose the separator that gives the most rows one width. A comma loses ties: 1,5;2,5."""
     best = max("\t;|,", key=lambda mark: _agreement(lines, mark))
-    widths = [len(row) for row in _sample(lines, " ")]
+    widths = [len(row) for row in _sample(_from_r(lines), " ")]
     if len(set(widths[1:])) == 1 and widths[1] - widths[0] in (0, 1):
         unquoted = widths[1] > 2 and not set("\t;|,") & set(lines[0])
         if unquoted or _QUOTED_NAMES.fullmatch(lines[0]):
@@ -134,7 +145,7 @@ def _find_delimiter(lines: list[str]) -> str:
 
 def _has_row_names(lines: list[str], delimiter: str) -> bool:
     """Between commas the names must be in quotes: an unquoted 1,234.5 makes a row longer too."""
-    header, *rows = _sample(lines, delimiter) or [[]]
+    header, *rows = _sample(_from_r(lines), delimiter) or [[]]
     return (
         len(header) > 1
         and all(len(row) == len(header) + 1 for row in rows)

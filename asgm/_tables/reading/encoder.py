@@ -80,7 +80,8 @@ class Encoder:
         """Fold a cell and take off its unit. What is missing becomes empty."""
         folded = fold(text)
         amount = self.columns[name].amount(folded)
-        return "" if any(map(self.missing.covers, {folded, amount})) else amount
+        absent = self.missing.covers(folded) or (amount != folded and self.missing.covers(amount))
+        return "" if absent else amount
 
     def _value(self, name: str, line: int, text: str, count: int) -> float:
         column = self.columns[name]
