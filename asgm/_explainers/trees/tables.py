@@ -3,7 +3,7 @@
 A leaf's Shapley values depend only on which of its path's players the input fails, and which the
 reference fails. So the references' patterns are counted once, and turned into a table from the
 input's pattern to its values, as in PLTreeSHAP (Zern et al., 2023) and Woodelf (Nadel and
-Wettenstein, 2025).
+Wettenstein, 2026).
 
 Here the leaves of a small subtree, a *branch*, share one table. A row's *index* into it has a bit
 for each player above the branch, set if the row fails any of that player's splits. Then it has a
