@@ -1,12 +1,15 @@
 """The result of every `explain`."""
 
-from collections.abc import Callable
+import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+
+from asgm._uncertainty import Uncertainty, student
+from asgm.exceptions import ApproximationWarning
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -23,6 +26,9 @@ class Explanation:
         output: The unit, "raw" or "probability".
         feature_names: A DataFrame's columns; None for arrays.
         data: The inputs.
+        error: Shaped as `values`: their standard error against the population explanation, which
+            is the mean over every model that the recipe could have given. None where it cannot be
+            known; `summary` says why.
 
     Examples:
         >>> import asgm, pandas as pd
@@ -43,7 +49,8 @@ class Explanation:
     output: str
     feature_names: list[str] | None = None
     data: Any = None
-    _half_width: Callable[[float], NDArray[Any]] | None = field(default=None)
+    error: NDArray[Any] | None = None
+    _uncertainty: Uncertainty = field(default_factory=Uncertainty)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -55,20 +62,40 @@ class Explanation:
             f"output {self.output!r}, variance {variance})"
         )
 
-    def interval(self, level: float = 0.9) -> tuple[NDArray[Any], NDArray[Any]]:
-        """Return (low, high), each shaped as `values`: where the standard explanation lies.
+    def interval(self, level: float = 0.9, *, of: str = "set") -> tuple[NDArray[Any], NDArray[Any]]:
+        """Return (low, high), each shaped as `values`.
 
-        The coverage is `level` on average over the features that vary and over inputs drawn like
-        those given to `Rectifier.fit`. It is no promise for one feature, or for unlike inputs.
+        Args:
+            level: The coverage, on average over the features that vary. For a rectifier it is also
+                an average over inputs like those given to `fit`.
+            of: "population" says where the mean over all the models that the recipe could have
+                given lies, and so what survives retraining. "set" says where this set's standard
+                explanation lies; it needs a rectifier, ``pairs`` or ``budget="auto"``.
         """
-        if self._half_width is None:
-            raise ValueError(
-                "Only a rectified explanation has intervals. Get one from Rectifier.explain."
-            )
+        known = self._uncertainty
+        if of not in ("set", "population"):
+            raise ValueError(f"of must be 'set' or 'population', not {of!r}.")
         if not 0 < level < 1:
             raise ValueError(f"level must lie between 0 and 1, such as 0.9, not {level!r}.")
-        half_width = self._half_width(level)
+        if of == "population":
+            if self.error is None:
+                raise ValueError(known.advice(None))
+            if known.caveat:
+                warnings.warn(known.caveat, ApproximationWarning, stacklevel=2)
+            half_width = student(self.error, known.models, level)
+        elif known.around_set is None:
+            raise ValueError(
+                "This result has no interval for its own set. Get one from Rectifier.explain, or "
+                "from two pairs or more for each model. For what survives retraining, pass "
+                "of='population'."
+            )
+        else:
+            half_width = known.around_set(level).reshape(self.values.shape)
         return self.values - half_width, self.values + half_width
+
+    def summary(self) -> str:
+        """Say how much of `error` comes from too few models and from too few pairs."""
+        return self._uncertainty.advice(self.error)
 
     def to_frame(self) -> pd.DataFrame:
         """Return the values with a row for each input and a column for each (flattened) feature."""

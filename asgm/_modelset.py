@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from asgm._engine.cautions import check_set
 from asgm._engine.engine import Engine
 from asgm._engine.store import Store
 from asgm._explainers.choose import choose, warn_if_slow
@@ -67,6 +68,7 @@ class ModelSet:
         models, outputs = adapt(fitted, schema, output, device)
         explainers = [choose(m, schema, outputs.unit, method, seed, len(models)) for m in models]
         warn_if_slow(explainers)
+        check_set(explainers)
         self._engine = Engine(
             explainers,
             outputs,
@@ -114,29 +116,34 @@ class ModelSet:
         self,
         X: Any,
         *,
-        budget: float | None = None,
+        budget: float | str | None = None,
+        pairs: int | None = None,
         sampling: str = "stratified",
         target: Any = None,
     ) -> Explanation:
-        """Return the standard explanation or, given a budget, an unbiased estimate of it.
+        """Return the standard explanation or, given a budget or pairs, an estimate of it.
 
         Args:
             X: (inputs, \\*features). A DataFrame's columns are matched by name, and a dict of
                 scalars is one row.
-            budget: The work to spend, in models: 1 buys as many (model, reference) pairs as there
-                are references. It is rounded to whole pairs. By default, all pairs are computed.
-            sampling: "stratified" spreads the pairs over all models and references. "models"
-                spends them on whole models, drawn by the seed.
+            budget: "auto" gives each model its own references, as many as make their noise small
+                beside that of having only so many models, and is exact where that is cheaper. It
+                decides from the set and the seed, never from `X`. A number is work in models: 1
+                buys as many (model, reference) pairs as there are references, in whole pairs. By
+                default, all pairs are computed.
+            pairs: In place of a budget, the pairs for each input. Each model gets its own share.
+            sampling: "stratified" spreads a numeric budget over all models and references.
+                "models" spends it on whole models, drawn by the seed.
             target: One class, or one for each input. The default is the second class of two, and
                 otherwise the class that the set predicts.
 
         Returns:
-            Its `variance` is known when two or more models were explained in full.
+            With two models or more, it has an `error` unless a numeric budget is stratified. It
+            has a `variance` too, if each model has two pairs or more.
         """
         engine = self._engine
-        design = engine.grid.draw(budget, sampling, engine.seed)
         rows = engine.schema.conform(X)
-        return engine.estimate(X, rows, engine.columns(rows, target), design)
+        return engine.estimate(X, rows, target, engine.design(budget, pairs, sampling, engine.seed))
 
     def explain_each(self, X: Any, *, target: Any = None) -> Array:
         """Return every model's own explanation of one target, (models, inputs, \\*features)."""

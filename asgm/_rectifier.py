@@ -4,27 +4,25 @@ import json
 import os
 import warnings
 from dataclasses import asdict, replace
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
+from asgm._engine.designs import OwnReferences
 from asgm._engine.engine import Engine
-from asgm._engine.moments import unbiased
 from asgm._explanation import Explanation
 from asgm._modelset import ModelSet, check_seed, engine_of
-from asgm._rectify import calibration, fitting
+from asgm._rectify import applying, fitting
 from asgm._rectify.inputs import Sampler
 from asgm._rectify.learned import Learned
 from asgm._rectify.report import Report
 from asgm._rectify.settings import Settings
-from asgm._rows import Array, Arrays, Rows, blocks, take
+from asgm._rows import Array, Arrays, Rows
 from asgm._saving import rectifier as saving
 from asgm._saving import sets
-from asgm._saving.rectifier_1 import pack_learned, unpack_learned
+from asgm._saving.rectifier_2 import pack_learned, unpack_learned
+from asgm._uncertainty import ONE_MODEL, Uncertainty
 from asgm.exceptions import NoGainWarning, UnfamiliarInputWarning
-
-_BLOCK_ROWS = 3000
 
 
 class NotFittedError(ValueError, AttributeError):
@@ -37,10 +35,13 @@ class Rectifier:
     Args:
         models: The set. Its device, workers and cache apply here too.
         budget: The work for each input, in models, as in `ModelSet.explain`.
+        pairs: In place of a budget, as there. With this or "auto", fitting takes cheap labels, so
+            that the background may be of any size.
         sampling: "stratified", or "models" for the paper's few whole models.
         network: "auto" is the default network, in the form that the rows' shape suggests; "image",
-            "sequence" and "table" choose that form. "linear", "conv-deconv" and "pca" are the
-            paper's. "input-only" is a baseline: the default network, shown no explanation.
+            "sequence" and "table" choose that form. "ridge" is three coefficients for each class
+            and feature, and fits at once. "linear", "conv-deconv" and "pca" are the paper's.
+            "input-only" is a baseline: the default network, shown no explanation.
         label_budget: None labels the inputs of `fit` with the standard explanation. A number
             labels most of them with stratified estimates: that budget for the mean, and about as
             much for the variance.
@@ -65,8 +66,9 @@ class Rectifier:
     def __init__(
         self,
         models: ModelSet,
-        budget: float = 1,
+        budget: float | str = 1,
         *,
+        pairs: int | None = None,
         sampling: str = "stratified",
         network: str = "auto",
         label_budget: float | None = None,
@@ -77,16 +79,19 @@ class Rectifier:
     ) -> None:
         engine, source = _engines(models, sampled)
         seed = engine.seed if seed is None else check_seed(seed)
-        design = source.grid.draw(budget, sampling, seed)
+        design = source.design(
+            None if pairs is not None and budget == 1 else budget, pairs, sampling, seed
+        )
         engine.grid.cells(label_budget, "label_budget")
-        settings = Settings(budget, sampling, network, label_budget, seed, dropout, steps)
+        settings = Settings(budget, sampling, network, label_budget, seed, dropout, steps, pairs)
         self._sampler = Sampler(engine, source, design, settings)
         self._state: Learned | None = None
 
     def __repr__(self) -> str:
         settings = self._sampler.settings
+        spent = f"pairs={settings.pairs}" if settings.pairs else f"budget={settings.budget!r}"
         return (
-            f"Rectifier(budget={settings.budget}, sampling={settings.sampling!r}, "
+            f"Rectifier({spent}, sampling={settings.sampling!r}, "
             f"network={settings.network!r}, {'fitted' if self._state else 'not fitted'})"
         )
 
@@ -137,7 +142,7 @@ class Rectifier:
         engine, source = self._sampler.engine, self._sampler.source
         rows = engine.schema.conform(X)
         columns = engine.columns(rows, target)
-        estimate = source.estimate(X, rows, columns, self._sampler.design)
+        estimate = source.estimate(X, rows, None, self._sampler.design, columns)
         return replace(estimate, target=engine.outputs.labels(columns))
 
     def explain(self, X: Any, *, target: Any = None) -> Explanation:
@@ -145,7 +150,8 @@ class Rectifier:
 
         With the default network and a SHAP method, an input's values sum to the set's mean
         prediction less the base value, and a feature that equals every reference gets zero.
-        If `report_.helps` is false, the values and base values are those of `sample`.
+        If `report_.helps` is false, the values and base values are those of `sample`. Rows and
+        targets that are unlike those of `fit` get the plain estimate too, with a warning.
 
         Args:
             X: (inputs, \\*features).
@@ -157,28 +163,23 @@ class Rectifier:
         predicted = sampler.predict(rows)
         columns = engine.columns(rows, target, predicted)
         asked = self._as_fitted(columns)
-        learned = np.isin(asked, fitted.seen)
-        if target is not None and fitted.default_targets and engine.outputs.count > 2:
-            learned &= columns == engine.columns(rows, None, predicted)
-        if not learned.all():
-            warnings.warn(
-                f"{np.sum(~learned)} of the targets are unlike those that the rectifier was fitted "
-                "for. The network leaves their values alone, and their variance and intervals are "
-                "unreliable. Pass such targets to fit().",
-                UnfamiliarInputWarning,
-                stacklevel=2,
-            )
-        values, variance, size = self._apply(rows, asked, predicted, learned)
-        values[asked != columns] *= -1
+        trust = self._trust_in_targets(rows, asked, predicted, target is not None)
+        result = applying.apply(sampler, fitted, rows, asked, predicted, trust.copy())
+        _warn_if_doubtful(trust, result.trust)
+        result.values[asked != columns] *= -1
         if fitted.report.helps:
             base = engine.base(engine.grid.whole())
         else:
             base = sampler.source.base(sampler.design)
-        known = variance if len(engine) > 1 else None
-        result = engine.explanation(X, rows, columns, base, values, known)
-        return replace(
-            result,
-            _half_width=partial(_half_width, fitted.scores, size.reshape(result.values.shape)),
+        known = Uncertainty(len(engine), around_set=result.half_width)
+        if len(engine) == 1:
+            known = replace(known, unknown=ONE_MODEL)
+            return engine.explanation(X, rows, columns, base, result.values, None, None, known)
+        noise = np.square(result.own_error())
+        error = np.sqrt(result.variance / len(engine) + noise)
+        known = replace(known, noise=float(np.mean(noise, where=np.isfinite(noise))))
+        return engine.explanation(
+            X, rows, columns, base, result.values, result.variance, error, known
         )
 
     def save(self, folder: str | os.PathLike[str]) -> None:
@@ -186,9 +187,9 @@ class Rectifier:
         sampler, learned = self._sampler, self._fitted
         models = sets.record(sampler.engine)
         sampled = None if sampler.source is sampler.engine else sets.record(sampler.source)
-        saved = sets.SavedRectifier(
-            sampler.settings, learned, sampler.design.cells, models, sampled
-        )
+        design = sampler.design
+        kept = design if isinstance(design, OwnReferences) else design.cells
+        saved = sets.SavedRectifier(sampler.settings, learned, kept, models, sampled)
         saving.write(folder, saved)
 
     @classmethod
@@ -209,10 +210,10 @@ class Rectifier:
         else:
             source = source.with_methods(saved.sampled.methods)
             sets.check(source, saved.sampled)
+        kept = saved.design
+        design = kept if isinstance(kept, OwnReferences) else source.grid.listed(kept)
         rectifier = cls.__new__(cls)
-        rectifier._sampler = Sampler(
-            engine, source, source.grid.listed(saved.cells), saved.settings
-        )
+        rectifier._sampler = Sampler(engine, source, design, saved.settings)
         rectifier._state = saved.learned
         saved.learned.corrector.to(engine.device)
         return rectifier
@@ -235,40 +236,31 @@ class Rectifier:
             mirrored = bool(first.any()) and np.array_equal(first, -second)
         return np.full_like(columns, seen[0]) if mirrored else columns
 
-    def _apply(
-        self, rows: Rows, columns: Array, predicted: Array | None, learned: Array
-    ) -> list[Array]:
-        """Return the values, the variance and the error's size, working through blocks of rows."""
-        fitted, sampler = self._fitted, self._sampler
-        engine = sampler.engine
-        exact = sampler.source is engine and sampler.design.size == engine.grid.whole().size
-        results: list[Array] = []
-        for block in blocks(len(rows), _BLOCK_ROWS):
-            own = None if predicted is None else predicted[block]
-            evidence = sampler.gather(
-                take(rows, block), columns[block], own, fitted.codes, fitted.seen
-            )
-            correction, variance, size = fitted.corrector.predict(evidence, learned[block])
-            if exact and not fitted.report.helps:
-                variance = unbiased(evidence.variance, len(engine))
-            values = evidence.cheap + correction if fitted.report.helps else evidence.cheap
-            if sampler.settings.kind.residual:  # It is exact for a feature that does not vary.
-                size *= evidence.varies
-            parts = values, variance, size
-            results = results or [np.empty((len(rows), p.shape[1]), p.dtype) for p in parts]
-            for result, part in zip(results, parts, strict=True):
-                result[block] = part
-        return results
+    def _trust_in_targets(
+        self, rows: Rows, columns: Array, predicted: Array | None, given: bool
+    ) -> Array:
+        """Return (rows,) from 0 to 1: how like those of `fit` the targets are."""
+        engine, fitted = self._sampler.engine, self._fitted
+        trust = np.isin(columns, fitted.seen).astype(float)
+        if not (given and fitted.default_targets and engine.outputs.count > 2):
+            return trust
+        predicted = engine.predict(rows) if predicted is None else predicted
+        if fitted.support is None:
+            return trust * (columns == predicted.argmax(axis=1))
+        return trust * fitted.support.of_targets(predicted, columns)
 
 
-def _half_width(scores: Array, size: Array, level: float) -> Array:
-    factor = calibration.factor(scores, level)
-    if np.isinf(factor):
-        raise ValueError(
-            f"level={level} needs more than the {len(scores)} held-out values that the rectifier "
-            "was calibrated on. Lower it, or fit on more inputs."
-        )
-    return factor * size
+def _warn_if_doubtful(in_targets: Array, in_all: Array) -> None:
+    effect = (
+        "are unlike those that the rectifier was fitted for. They get the plain estimate, with its "
+        "own wider variance and intervals."
+    )
+    if count := np.sum(in_targets < 0.5):
+        message = f"{count} of the targets {effect} Pass such targets to fit()."
+        warnings.warn(message, UnfamiliarInputWarning, stacklevel=3)
+    if len(odd := np.flatnonzero((in_all < 0.5) & (in_targets >= 0.5))):
+        message = f"{len(odd)} of the rows, such as row {odd[0]}, {effect} Pass such rows to fit()."
+        warnings.warn(message, UnfamiliarInputWarning, stacklevel=3)
 
 
 def _engines(models: ModelSet, sampled: ModelSet | None) -> tuple[Engine, Engine]:

@@ -1,10 +1,25 @@
 """The warnings that asgm gives. Filter them by class, since their wording may change."""
 
-__all__ = ["CacheWarning", "NoGainWarning", "SlowMethodWarning", "UnfamiliarInputWarning"]
+__all__ = [
+    "ApproximationWarning",
+    "CacheWarning",
+    "IdenticalModelsWarning",
+    "NoGainWarning",
+    "SlowMethodWarning",
+    "UnfamiliarInputWarning",
+]
+
+
+class ApproximationWarning(UserWarning):
+    """A result has an error that its intervals leave out."""
 
 
 class CacheWarning(UserWarning):
     """A result is computed again, because it cannot be cached or its entry is damaged."""
+
+
+class IdenticalModelsWarning(UserWarning):
+    """Some models of a set are the same, so their agreement says nothing about retraining."""
 
 
 class NoGainWarning(UserWarning):

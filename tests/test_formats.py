@@ -8,6 +8,7 @@ yet. The command line's folders were fitted on a generated table, with
 import hashlib
 import json
 import shutil
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +28,9 @@ CASES = {
     "table": (None, {}),
     "conv-deconv": ((2, 8), {"network": "conv-deconv", "sampling": "models"}),
     "pca": ((5,), {"network": "pca", "sampling": "models", "budget": 2}),
+    "ridge": (None, {"network": "ridge", "pairs": 7}),
 }
+FIRST_FORMAT = {"ridge": 2}
 
 
 def numbers(start, *shape):
@@ -54,8 +57,10 @@ def results(rectifier, X):
     return np.stack([result.values, result.variance, *result.interval(0.8)])
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT + 1))
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    ("case", "version"),
+    [(case, v) for case in CASES for v in range(FIRST_FORMAT.get(case, 1), FORMAT + 1)],
+)
 def test_a_released_folder_gives_its_results(case, version):
     models, X = job(CASES[case][0])
     folder = SAVED / f"format-{version}"
@@ -64,6 +69,17 @@ def test_a_released_folder_gives_its_results(case, version):
     np.testing.assert_allclose(
         results(rectifier, X), np.load(folder / f"{case}.npy"), rtol=1e-3, atol=1e-4
     )
+
+
+@pytest.mark.parametrize("case", ["image", "table"])
+def test_format_1_keeps_its_results_when_saved_again(case, tmp_path):
+    models, X = job(CASES[case][0])
+    old = asgm.Rectifier.load(SAVED / "format-1" / case, models)
+    old.save(tmp_path / "again")
+    far = X * 50 if case == "image" else X.assign(b=X.b * 50)
+    with warnings.catch_warnings(action="error"):  # It never knew which rows are unfamiliar.
+        again = results(asgm.Rectifier.load(tmp_path / "again", models), far)
+    np.testing.assert_array_equal(again, results(old, far))
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -13,7 +13,8 @@ from asgm._models import libraries
 ROOT = Path(asgm.__file__).parent
 LAYERS = [
     "_rows _names _files _torch exceptions",
-    "_digest _threads _schema _outputs _explanation",
+    "_digest _threads _schema _outputs _uncertainty",
+    "_explanation",
     "metrics methods _models",
     "_explainers",
     "_engine",

@@ -96,7 +96,8 @@ def test_a_method_gets_the_references_and_its_result_is_checked():
         explain(model, lambda model, rows, target, references: rows * np.nan)
 
 
-def test_a_method_without_references_runs_once_for_each_model_and_row():
+@pytest.mark.parametrize(("budget", "runs"), [(0.5, 1), (1, 1), (None, 2), ("auto", 2)])
+def test_a_method_without_references_runs_once_for_each_model_that_is_bought(budget, runs):
     seen = []
 
     def method(model, rows, target, references):
@@ -104,5 +105,5 @@ def test_a_method_without_references_runs_once_for_each_model_and_row():
         return rows
 
     method.uses_references = False
-    asgm.ModelSet([np.sin, np.cos], X, method=method).explain(X, budget=1, target=0)
-    assert len(seen) == 2 * len(X)
+    asgm.ModelSet([np.sin, np.cos], X, method=method).explain(X, budget=budget, target=0)
+    assert len(seen) == runs * len(X)

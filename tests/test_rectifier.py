@@ -10,7 +10,9 @@ import asgm
 from asgm._rectify import features, labels
 
 FIT, NEW = rows(600), rows(400, seed=2)
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "error::UserWarning", "ignore::asgm.exceptions.ApproximationWarning"
+)
 
 
 @pytest.fixture(scope="module")

@@ -75,7 +75,7 @@ def test_another_set_is_refused(saved, make, message):
             lambda data: data.replace(b'"helps": true', b'"helps": false'),
             "damaged",
         ),
-        ("rectifier.json", lambda data: data.replace(b'"format": 1', b'"format": 2'), "Upgrade"),
+        ("rectifier.json", lambda data: data.replace(b'"format": 2', b'"format": 9'), "Upgrade"),
     ],
 )
 def test_a_damaged_folder_is_refused(saved, tmp_path, name, damage, message):
@@ -99,7 +99,7 @@ def test_saving_loses_nothing(saved, tmp_path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         rectifier.save(folder)
     assert list(tmp_path.iterdir()) == [folder]
-    assert json.loads((folder / "rectifier.json").read_text())["format"] == 1
+    assert json.loads((folder / "rectifier.json").read_text())["format"] == 2
 
 
 @pytest.mark.parametrize(("offset", "background"), [(1e5, BACKGROUND), (0, np.zeros((1, 6)))])

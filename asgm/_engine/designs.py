@@ -141,6 +141,58 @@ class Twins(Design):
         return replace(first, twin_mean=second.mean)
 
 
+@dataclass(frozen=True, eq=False)
+class OwnReferences(Design):
+    """Each model gets references, and permutations, that are drawn for it alone.
+
+    Its estimate is then an independent draw whose mean is the population explanation. So the
+    variance between the estimates holds every kind of noise, and the models have equal weights.
+
+    Attributes:
+        samples: For each model, two independent samples, whose difference shows their noise; or
+            one, if it has a single pair; or none, if it is explained against the whole background.
+    """
+
+    samples: tuple[tuple[Array, ...], ...]
+    seed: tuple[int, ...]
+
+    @property
+    def models(self) -> Array:
+        return np.arange(len(self.samples))
+
+    @property
+    def size(self) -> int:
+        """Those of the models that are sampled."""
+        return sum(len(picks) for own in self.samples for picks in own)
+
+    @property
+    def knows_noise(self) -> bool:
+        return all(len(own) != 1 for own in self.samples)
+
+    def content(self) -> Any:
+        return "own 1", self.samples, self.seed
+
+    def run(self, model: int, explainer: Explainer, rows: Rows, target: Array) -> Moments:
+        pool, own = explainer.schema.background, self.samples[model]
+        samples = [References(pool, p[None], (*self.seed, model, i)) for i, p in enumerate(own)]
+        if samples:
+            values, *second = explainer.estimate(rows, target, samples)
+        else:
+            values, second = (
+                explainer.attribute(rows, target, References(pool, _every(len(pool)))),
+                [],
+            )
+        noise = np.zeros_like(values) if not samples else None
+        if second:
+            share = len(own[1]) / (len(own[0]) + len(own[1]))
+            gap = second[0] - values
+            values = values + share * gap
+            noise = np.square(gap, out=gap) * (share * (1 - share))
+        return Moments(
+            np.ones((len(rows), 1), int), values, noise=noise if self.knows_noise else None
+        )
+
+
 @lru_cache(maxsize=8)
 def _every(references: int) -> Array:
     """The same array each time, so that an explainer need not compare it with the last."""

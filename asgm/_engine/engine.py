@@ -1,13 +1,16 @@
 """The one object through which a set's models are run."""
 
+import math
 from collections.abc import Sequence
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from asgm._engine.designs import Cells, Design, Whole
+from asgm._engine import cautions, spending
+from asgm._engine.designs import Cells, Design, OwnReferences, Whole
 from asgm._engine.grid import Grid
 from asgm._engine.moments import Moments
 from asgm._engine.runner import Runner
@@ -16,7 +19,14 @@ from asgm._explainers.base import Explainer
 from asgm._explainers.choose import choose
 from asgm._explanation import Explanation
 from asgm._outputs import Outputs
-from asgm._rows import Array, Rows
+from asgm._rows import Array, Rows, take
+from asgm._uncertainty import ONE_MODEL, Uncertainty, student
+
+_TRIAL_ROWS = 16
+_SHARED_ORDERS = (
+    "The models share their permutations, so this error leaves out the noise of those. "
+    'budget="auto" gives each model its own, and counts it.'
+)
 
 
 class Engine:
@@ -105,6 +115,66 @@ class Engine:
             return np.full(len(rows), count - 1)
         return (self.predict(rows) if predicted is None else predicted).argmax(axis=1)
 
+    def design(
+        self, budget: Any, pairs: Any, sampling: str, seed: int
+    ) -> Whole | Cells | OwnReferences:
+        """Return the design that a user's arguments ask for."""
+        auto = isinstance(budget, str) and budget == "auto"
+        if pairs is None and not auto:
+            design = self.grid.draw(budget, sampling, seed)
+            if isinstance(design, Cells) and not self._explainers[0].uses_references:
+                # A model's cells are then all alike, and one costs as much as all.
+                return self.grid.draw(math.ceil(budget), "models", seed)
+            return design
+        if pairs is not None and budget is not None:
+            raise ValueError("budget and pairs both say what to spend. Pass only one of them.")
+        if sampling != "stratified":
+            raise ValueError(f"sampling={sampling!r} needs a number as its budget. Leave it out.")
+        if auto:
+            return self.own_references([self._auto_pairs] * len(self), (seed,), exact_if_quick=True)
+        return self.own_references(spending.split(pairs, len(self)), (seed,))
+
+    def own_references(
+        self, counts: Sequence[int], seed: tuple[int, ...], *, exact_if_quick: bool = False
+    ) -> OwnReferences:
+        """Draw so many references for each model, unless the whole background is no more."""
+        whole = [
+            cost <= count and (exact_if_quick or not e.compiled or count >= self.grid.references)
+            for e, cost, count in zip(self._explainers, self._whole_pairs, counts, strict=True)
+        ]
+        orders = [np.zeros(0, int)] * len(self) if all(whole) else self._orders
+        return spending.draw(counts, whole, orders, seed)
+
+    @cached_property
+    def _whole_pairs(self) -> list[float]:
+        return [explainer.whole_pairs() for explainer in self._explainers]
+
+    @cached_property
+    def _orders(self) -> list[Array]:
+        return [spending.order(predictions) for predictions in self.at_references]
+
+    @cached_property
+    def _auto_pairs(self) -> int:
+        """What "auto" gives each model, from a trial on rows of the background."""
+        if max(self._whole_pairs) <= spending.FEWEST_PAIRS:
+            return spending.FEWEST_PAIRS
+        chosen = np.random.default_rng([self.seed, 2]).permutation(self.grid.references)
+        rows = take(self.schema.background, chosen[:_TRIAL_ROWS])
+        if self.outputs.classifies:
+            columns = self.columns(rows, None, self.at_references[:, chosen[: len(rows)]].mean(0))
+        else:
+            columns = np.arange(len(rows)) % self.outputs.count
+        seed = (self.seed, 3)
+
+        def trial(pairs: int) -> Moments:
+            # A model that could take the whole background samples it, to show what that would save.
+            whole = [cost == 0 for cost in self._whole_pairs]
+            return self.run(
+                rows, columns, spending.draw([pairs] * len(self), whole, self._orders, seed)
+            )
+
+        return spending.enough(trial, len(self))
+
     def run(self, rows: Rows, columns: Array, design: Design) -> Moments:
         """Compute a design's cells."""
         return self._runner.run(rows, columns, design)
@@ -113,17 +183,71 @@ class Engine:
         """Explain some models against every reference, as (models, rows, players)."""
         return np.stack([self.run(rows, columns, self.grid.whole([m])).mean for m in models])
 
-    def estimate(self, X: Any, rows: Rows, columns: Array, design: Design) -> Explanation:
-        """Run a design, and return what a user is given."""
-        moments, used = self.run(rows, columns, design), len(design.models)
-        known = used > 1 and isinstance(design, Whole)
-        variance = moments.into_unbiased_variance(used) if known else None
-        return self.explanation(X, rows, columns, self.base(design), moments.mean, variance)
+    def estimate(
+        self, X: Any, rows: Rows, target: Any, design: Design, columns: Array | None = None
+    ) -> Explanation:
+        """Run a design, and return what a user is given. `columns` stands in for the `target`."""
+        predicted = None
+        if columns is None:
+            wanted = target is None and self.outputs.classifies and self.outputs.count > 2
+            predicted = self.predict(rows) if wanted else None
+            columns = self.columns(rows, target, predicted)
+        check = None
+        if isinstance(design, Whole) and len(design.chosen) == len(self):
+            check = partial(cautions.check_time, self._explainers, rows, columns)
+        moments, base = self._runner.run(rows, columns, design, check), self.base(design)
+        self.restore_sum(moments, rows, columns, design, predicted)
+        found = self._findings(moments, design)
+        return self.explanation(X, rows, columns, base, moments.mean, *found)
+
+    def restore_sum(
+        self, moments: Moments, rows: Rows, columns: Array, design: Design, predicted: Array | None
+    ) -> None:
+        """Make a mean over the models' own references add up as the standard explanation does."""
+        if isinstance(design, OwnReferences) and design.size and self.additive:
+            change = (self.predict(rows) if predicted is None else predicted) - self.base(design)
+            total = change[np.arange(len(rows)), columns]
+            spending.restore_sum(moments.mean, total, moments.noise, moments.squares)
+
+    def _findings(self, moments: Moments, design: Design) -> tuple[Any, Any, Uncertainty]:
+        """Return the variance between the models, the error, and what else is known of that."""
+        used, noise = len(design.models), moments.mean_noise()
+        known = Uncertainty(used)
+        if isinstance(design, Cells):
+            unknown = (
+                "a numeric budget deals one set of references out among the models, so their "
+                'estimates are not independent. Use budget="auto" or pairs='
+            )
+            return None, None, replace(known, unknown=unknown)
+        if noise is not None:
+            around_set = partial(student, np.sqrt(noise / used), used + 1)
+            known = replace(known, noise=float(noise.mean()) / used, around_set=around_set)
+        if used == 1:
+            return None, None, replace(known, unknown=ONE_MODEL)
+        total = moments.into_unbiased_variance(used)
+        error = total / used
+        np.sqrt(error, out=error)
+        if isinstance(design, Whole):
+            shared = any(self._explainers[model].random for model in design.chosen)
+            return (
+                total,
+                error,
+                replace(known, noise=0.0, caveat=_SHARED_ORDERS if shared else None),
+            )
+        return None if noise is None else np.maximum(total - noise, 0), error, known
 
     def explanation(
-        self, X: Any, rows: Rows, columns: Array, base: Array, values: Array, variance: Any
+        self,
+        X: Any,
+        rows: Rows,
+        columns: Array,
+        base: Array,
+        values: Array,
+        variance: Array | None,
+        error: Array | None,
+        uncertainty: Uncertainty,
     ) -> Explanation:
-        """Give (rows, players) values their shape, names and index. `base` is (outputs,)."""
+        """Give (rows, players) arrays their shape, names and index. `base` is (outputs,)."""
         if isinstance(X, pd.DataFrame) and isinstance(rows, pd.DataFrame):
             rows = rows.set_axis(X.index)
         players = self.schema.players
@@ -131,8 +255,10 @@ class Engine:
             values=values.reshape(-1, *players.shape),
             base_values=base[columns],
             variance=None if variance is None else variance.reshape(-1, *players.shape),
+            error=None if error is None else error.reshape(-1, *players.shape),
             target=self.outputs.labels(columns),
             output=self.outputs.unit,
             feature_names=players.names and list(players.names),
             data=rows,
+            _uncertainty=uncertainty,
         )

@@ -64,7 +64,8 @@ class Grid:
         if budget is None:
             return self.models * self.references
         if isinstance(budget, bool) or not isinstance(budget, numbers.Real):
-            raise TypeError(f"{name} must be a number of models, not {budget!r}.")
+            other = " or 'auto'" if name == "budget" else ""
+            raise TypeError(f"{name} must be a number of models{other}, not {budget!r}.")
         if not 0 < float(budget) <= self.models:
             raise ValueError(
                 f"{name}={budget} does not fit a set of {self.models} models. "

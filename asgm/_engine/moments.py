@@ -17,6 +17,7 @@ class Moments:
         squares: The sum of weight x squared deviation from the mean; None while it is zero.
         twin_mean: The mean of second, independent estimates, where a design makes them.
         products: The sum of weight x deviation x the twin's deviation; None while it is zero.
+        noise: The sum of weight x each estimate's own sampling variance, where a design knows it.
     """
 
     weight: Array
@@ -24,6 +25,7 @@ class Moments:
     squares: Array | None = None
     twin_mean: Array | None = None
     products: Array | None = None
+    noise: Array | None = None
 
     def merge(self, other: "Moments") -> "Moments":
         """Return the moments of both, by Chan's update, which never subtracts two large sums."""
@@ -46,6 +48,8 @@ class Moments:
             twin_gap = np.subtract(other.twin_mean, self.twin_mean, dtype=dtype)
             merged.twin_mean = self.twin_mean + twin_gap * share
             merged.products = summed(twin_gap, self.products, other.products)
+        if self.noise is not None and other.noise is not None:
+            merged.noise = self.noise + other.noise
         merged.mean += self.mean
         return merged
 
@@ -63,6 +67,10 @@ class Moments:
     def covariance(self) -> Array:
         """The covariance (ddof=0) of the models' estimates with their twins."""
         return self._per_weight(self.products)
+
+    def mean_noise(self) -> Array | None:
+        """The sampling variance of one model's estimate, averaged over the models."""
+        return None if self.noise is None else self._per_weight(self.noise)
 
     def arrays(self) -> Arrays:
         """Return the fields by name, from which ``Moments(**arrays)`` makes it again."""

@@ -4,7 +4,7 @@ import math
 import threading
 import warnings
 import weakref
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from functools import cached_property, reduce
 from typing import Any, NamedTuple
@@ -23,7 +23,7 @@ from asgm._threads import in_threads
 from asgm.exceptions import CacheWarning
 
 _BLOCK_ROWS = 300
-_FEW_CELLS = 4  # With so few for each model, a call's fixed cost counts, and blocks are larger.
+_FEW_CELLS = 16  # With so few for each model, a call's fixed cost counts, and blocks are larger.
 _COMPILED_ROWS = 2**15
 _THREADED_ROWS = 32  # Fewer do not repay threads, or a progress bar.
 _BLOCK_VALUES = 2**21
@@ -73,8 +73,18 @@ class Runner:
 
         return np.concatenate([mean(take(rows, s)) for s in blocks(len(rows), self._block)])
 
-    def run(self, rows: Rows, target: Array, design: Design) -> Moments:
-        """Return the moments, over the models, of a design's estimates."""
+    def run(
+        self,
+        rows: Rows,
+        target: Array,
+        design: Design,
+        before: Callable[[float], None] | None = None,
+    ) -> Moments:
+        """Return the moments, over the models, of a design's estimates.
+
+        Args:
+            before: Told the share of the rows that is not cached, before any of it is computed.
+        """
         result: Arrays = {}
 
         def keep(block: slice, arrays: Arrays) -> None:
@@ -91,6 +101,8 @@ class Runner:
                 missing.append((block, key, job))
             else:
                 keep(block, cached)
+        if before is not None and missing:
+            before(sum(len(job.rows) for _, _, job in missing) / len(rows))
         with closing(self._compute([job for _, _, job in missing])) as results:
             for moments, (block, key, _) in zip(results, missing, strict=True):
                 self.store.put(key, arrays := moments.arrays())

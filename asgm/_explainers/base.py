@@ -1,13 +1,16 @@
 """What every explainer is given, and what it provides."""
 
+import math
+import time
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from asgm._models.base import Model
 from asgm._outputs import Unit
-from asgm._rows import Array, Memo, Rows
+from asgm._rows import Array, Memo, Rows, take
 from asgm._schema import Schema
 
 
@@ -18,10 +21,12 @@ class References:
     Attributes:
         pool: Rows laid out as the inputs are. It need not be the set's background.
         picks: Positions in the pool: (1, k) for all inputs alike, or (inputs, k).
+        seed: If given, a method that draws at random makes one draw for each pick, from this.
     """
 
     pool: Rows
     picks: Array
+    seed: tuple[int, ...] | None = None
 
     @property
     def shared(self) -> bool:
@@ -41,12 +46,16 @@ class Explainer(ABC):
         fixed: Whether its fingerprint, and its model's, stay as they are.
         compiled: Whether it does its work in compiled code on one core, so that threads help, and
             is so quick that it should be given many rows at once.
+        random: Whether it draws at random, so that even the whole background gives an estimate.
+        uses_references: If not, one reference gives what all of them do.
         slow_because: Why "auto" could not read the model as a sum, which its form suggested.
     """
 
     name: str
     additive: bool = True
     compiled: bool = False
+    random: bool = False
+    uses_references: bool = True
     slow_because: str | None = None
 
     def __init__(self, model: Model, schema: Schema, output: Unit) -> None:
@@ -80,6 +89,26 @@ class Explainer(ABC):
             rows: The inputs, laid out as the schema says.
             target: (rows,) the column of ``Model.predict`` to explain.
         """
+
+    def estimate(self, rows: Rows, target: Array, samples: Sequence[References]) -> list[Array]:
+        """Return an unbiased estimate against the whole pool from each of one or two samples."""
+        return [self.attribute(rows, target, sample) for sample in samples]
+
+    def whole_pairs(self) -> float:
+        """What the exact values against the whole background cost for an input, in pairs."""
+        if not self.uses_references:
+            return 0
+        return math.inf if self.random else len(self.schema.background)
+
+    def seconds(self, rows: Rows, target: Array) -> float:
+        """About how long these rows take against the whole background, from a trial on a few."""
+        pool, times = self.schema.background, []
+        some = References(pool, np.arange(min(len(pool), 64))[None])
+        for count in (1, 1, 5):  # The first is a warm-up, and the second shows the fixed cost.
+            chosen, start = np.arange(count) % len(rows), time.perf_counter()
+            self.attribute(take(rows, chosen), target[chosen], some)
+            times.append(time.perf_counter() - start)
+        return (times[2] - times[1]) / 4 * len(rows) * len(pool) / some.picks.size
 
     @abstractmethod
     def fingerprint(self) -> str | None:

@@ -29,7 +29,7 @@ class _Mixer:
     def __init__(
         self, explainer: "_CoalitionExplainer", rows: Rows, target: Array, references: References
     ) -> None:
-        self.explainer, self.target = explainer, target
+        self.explainer, self.target, self.references = explainer, target, references
         self.used = np.unique(references.picks)
         model, players = explainer.model, explainer.schema.players.of_feature
         self.players = players if model.sources is None else players[model.sources]
@@ -44,6 +44,10 @@ class _Mixer:
                 for start in range(0, len(self.pool), self.batch)
             ]
         )
+
+    def reference(self, row: Array, slot: Array) -> Array:
+        """Return the position of each input's reference, from its place among the picks."""
+        return np.searchsorted(self.used, self.references.for_each(len(self.target))[row, slot])
 
     def differs(self, row: Array, reference: Array) -> Array:
         """Return (pairs, features): where the model can tell an input from its reference."""
@@ -86,22 +90,21 @@ class _CoalitionExplainer(ShapleyExplainer):
         return len(self.schema.players)
 
     @abstractmethod
-    def _mixtures(self) -> int:
+    def _mixtures(self, mixer: _Mixer) -> int:
         """Return how many predictions a pair needs at a time."""
 
     @abstractmethod
-    def _pairs(self, mixer: _Mixer, row: Array, reference: Array) -> Array:
-        """Return (pairs, features), the Shapley values of each input against one reference."""
+    def _pairs(self, mixer: _Mixer, row: Array, slot: Array) -> Array:
+        """Return (pairs, features), the Shapley values of each input against one of its picks."""
 
     def _values(self, rows: Rows, target: Array, references: References) -> Array:
         mixer, picks = _Mixer(self, rows, target, references), references.for_each(len(rows))
         total = np.zeros((len(rows), self.features))
-        size = max(1, mixer.batch // self._mixtures())
+        size = max(1, mixer.batch // self._mixtures(mixer))
         for start in range(0, picks.size, size):
             pair = np.arange(start, min(start + size, picks.size))
             row, slot = np.divmod(pair, picks.shape[1])
-            reference = np.searchsorted(mixer.used, picks[row, slot])
-            np.add.at(total, row, self._pairs(mixer, row, reference))
+            np.add.at(total, row, self._pairs(mixer, row, slot))
         return total / picks.shape[1]
 
 
@@ -127,11 +130,12 @@ class ExactExplainer(_CoalitionExplainer):
         weight = np.array([1 / (d * math.comb(d - 1, others)) for others in range(d)] + [0])
         return members, np.where(members, weight[size - 1], -weight[size])
 
-    def _mixtures(self) -> int:
+    def _mixtures(self, mixer: _Mixer) -> int:
         return int(2**self.features)
 
-    def _pairs(self, mixer: _Mixer, row: Array, reference: Array) -> Array:
+    def _pairs(self, mixer: _Mixer, row: Array, slot: Array) -> Array:
         members, weights = self._coalitions
+        reference = mixer.reference(row, slot)
         differs = mixer.differs(row, reference)
         coalitions = np.arange(len(members))
         same_as = coalitions & (differs @ (1 << np.arange(self.features)))[:, None]
@@ -155,9 +159,11 @@ class PermutationExplainer(_CoalitionExplainer):
     the total number of orders, so that is fixed and shared evenly among the references. An order
     costs one prediction for each feature, so narrow rows get more: 300 pairs for 23 features.
     A linear model gets one pair for each reference, since every order gives its exact values.
+    References with a seed of their own get one pair of orders each, from that seed.
     """
 
     name = "permutation"
+    random = True
 
     def __init__(self, model: Model, schema: Schema, output: Unit, seed: int) -> None:
         super().__init__(model, schema, output)
@@ -167,21 +173,36 @@ class PermutationExplainer(_CoalitionExplainer):
         self.pairs = 1 if linear else math.ceil(total / len(schema.background))
         self._drawn: dict[int, Array] = {}
 
+    def _draw(self, seed: tuple[int, ...], count: int) -> Array:
+        """Return (2 x count, features): the step at which each feature turns to the input's value.
+
+        The second half of the orders are the first half backwards.
+        """
+        steps = np.arange(self.features, dtype=np.min_scalar_type(self.features))
+        ranks = np.random.default_rng(seed).permuted(np.tile(steps, (count, 1)), axis=1)
+        return np.concatenate([ranks, self.features - 1 - ranks])
+
     def _ranks(self, reference: int) -> Array:
-        """Return (orders, features): the step at which each feature turns to the input's value."""
         if reference not in self._drawn:
-            rng = np.random.default_rng([self.seed, reference])
-            steps = np.arange(self.features, dtype=np.min_scalar_type(self.features))
-            ranks = rng.permuted(np.tile(steps, (self.pairs, 1)), axis=1)
-            self._drawn[reference] = np.concatenate([ranks, self.features - 1 - ranks])
+            self._drawn[reference] = self._draw((self.seed, reference), self.pairs)
         return self._drawn[reference]
 
-    def _mixtures(self) -> int:
-        return 2 * self.pairs * self.features
+    def _order_pairs(self, mixer: _Mixer) -> int:
+        return self.pairs if mixer.references.seed is None else 1
 
-    def _pairs(self, mixer: _Mixer, row: Array, reference: Array) -> Array:
-        orders = 2 * self.pairs
-        ranks = np.concatenate([self._ranks(index) for index in mixer.used[reference].tolist()])
+    def _mixtures(self, mixer: _Mixer) -> int:
+        return 2 * self._order_pairs(mixer) * self.features
+
+    def _pairs(self, mixer: _Mixer, row: Array, slot: Array) -> Array:
+        reference, seed = mixer.reference(row, slot), mixer.references.seed
+        orders = 2 * self._order_pairs(mixer)
+        if seed is None:
+            ranks = np.concatenate([self._ranks(index) for index in mixer.used[reference].tolist()])
+        else:
+            ranks = self._draw(seed, mixer.references.picks.shape[1])
+            ranks = (
+                ranks.reshape(2, -1, self.features).swapaxes(0, 1)[slot].reshape(-1, self.features)
+            )
         order = np.argsort(ranks, axis=1, kind="stable")
         differs = np.repeat(mixer.differs(row, reference), orders, axis=0)
         # A walk goes from the reference to the input, and skips the steps that change nothing.

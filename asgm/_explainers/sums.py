@@ -55,6 +55,17 @@ class SumExplainer(ShapleyExplainer):
             return self._values(rows, target, references)
         return super().attribute(rows, target, references)
 
+    def whole_pairs(self) -> float:
+        if self._trees is None:
+            return 0
+        count = len(self.schema.background)
+        return 0 if self._trees.is_quick(count) else count
+
+    def seconds(self, rows: Rows, target: Array) -> float:
+        if self._trees is None:
+            return 0
+        return self._trees.seconds(len(rows), len(self.schema.background))
+
     def _is_familiar(self, rows: Rows, pool: Rows) -> bool:
         """Whether rows can skip the check, since a library takes longer to predict one than we do.
 

@@ -90,6 +90,9 @@ class Corrector(nn.Module):
             total = None if shortfall is None else shortfall[i]
             return self._correction(net, part, varies[i], total) - wanted[i]
 
+        def explanation_loss(net: nn.Module, i: Tensor) -> Tensor:
+            return (error(net, i) / unit).square().mean()
+
         def uncertainty_loss(net: nn.Module, i: Tensor) -> Tensor:
             deviation, size = self._sizes(net, Batch(*(tensor[i] for tensor in batch)))
             laplace = errors[i] / size + (size / unit).log()
@@ -102,14 +105,8 @@ class Corrector(nn.Module):
         with seeded(seed, device), full_precision(device), torch.enable_grad():
             for net in (network, self.uncertainty):
                 net.prepare(Batch(*(tensor[rows] for tensor in batch)))
-            training.train(
-                network,
-                lambda net, i: (error(net, i) / unit).square().mean(),
-                rows,
-                valid,
-                steps,
-                *pace,
-            )
+            if not network.solve(batch, (wanted / scale.output).nan_to_num(0, 0, 0), rows, valid):
+                training.train(network, explanation_loss, rows, valid, steps, *pace)
             with torch.no_grad():
                 errors = torch.cat(
                     [error(network, i) for i in torch.arange(len(mean)).split(64)]
@@ -118,18 +115,18 @@ class Corrector(nn.Module):
             scale.error = (typical + _LEAST_SIZE * typical.mean()).clamp_min(1e-6 * unit)
             training.train(self.uncertainty, uncertainty_loss, rows, valid, -(-steps // 3), *pace)
 
-    def predict(self, evidence: Evidence, learned: Array) -> tuple[Array, Array, Array]:
+    def predict(self, evidence: Evidence, trust: Array) -> tuple[Array, Array, Array]:
         """Return the correction, the variance and the error's size, each (n, features).
 
-        Where (n,) `learned` is False, the correction only restores the sum.
+        The network's part of the correction is scaled by (n,) `trust`. The rest restores the sum.
         """
         parts = []
         step = max(1, 2**17 // evidence.x.shape[1])
         with torch.no_grad(), full_precision(self.scale.x.device):
-            for block in blocks(len(learned), step):
+            for block in blocks(len(trust), step):
                 part = evidence[block]
                 batch, varies = self._batch(part), self._tensor(part.varies)
-                gate = self._tensor(learned[block, None])
+                gate = self._tensor(trust[block, None])
                 shortfall = self._tensor(part.shortfall)
                 correction = self._correction(self.explanation, batch, varies, shortfall, gate)
                 deviation, size = self._sizes(self.uncertainty, batch)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from asgm._rows import Array, Rows
+from asgm._rows import Array, Rows, take
 
 _KNOTS = 17
 _LEVELS = 32
@@ -91,19 +91,25 @@ def encode(rows: Rows, codes: list[dict[str, Any]] | None) -> tuple[Array, Array
     return np.stack(values, 1).astype(np.float32), np.hstack(fine).astype(np.float32)
 
 
-def varies(rows: Rows, background: Rows) -> Array:
+def constant(background: Rows) -> Array:
+    """Return (features,): whether all references are alike in each."""
+    cells = _cells(background)
+    return np.asarray(_same(cells, cells[0]).all(axis=0))
+
+
+def varies(rows: Rows, background: Rows, constant: Array) -> Array:
     """Return (rows, features): False where a feature equals that of every reference."""
+    return ~(constant & _same(_cells(rows), _cells(take(background, slice(1)))))
 
-    def same(a: Array, b: Array) -> Array:
-        return (a == b) | ((a != a) & (b != b))
 
-    inputs, references = (
-        np.where(part.isna(), np.nan, part.to_numpy(object))
-        if isinstance(part, pd.DataFrame)
-        else part.reshape(len(part), -1)
-        for part in (rows, background)
-    )
-    return ~(same(references, references[0]).all(axis=0) & same(inputs, references[0]))
+def _same(a: Array, b: Array) -> Array:
+    return (a == b) | ((a != a) & (b != b))
+
+
+def _cells(rows: Rows) -> Array:
+    if isinstance(rows, pd.DataFrame):
+        return np.where(rows.isna(), np.nan, rows.to_numpy(object))
+    return rows.reshape(len(rows), -1)
 
 
 def _frame(rows: Rows) -> pd.DataFrame:

@@ -6,6 +6,7 @@ import time
 import numpy as np
 import torch
 
+from asgm._engine.designs import OwnReferences
 from asgm._engine.moments import unbiased
 from asgm._rectify import calibration, features, labels, report
 from asgm._rectify.corrector import Corrector
@@ -13,9 +14,10 @@ from asgm._rectify.inputs import Sampler
 from asgm._rectify.learned import Learned
 from asgm._rectify.networks import LAYOUTS
 from asgm._rectify.networks.base import Sizes
+from asgm._rectify.support import Support
 from asgm._rows import Array, Rows, take
 
-VERSION = 2  # Raise it when the same inputs would fit to other results.
+VERSION = 3  # Raise it when the same inputs would fit to other results.
 
 
 def fit(sampler: Sampler, rows: Rows, target: Array | None) -> Learned:
@@ -35,7 +37,10 @@ def fit(sampler: Sampler, rows: Rows, target: Array | None) -> Learned:
     predicted = sampler.predict(rows)
     columns = engine.columns(rows, None, predicted) if target is None else target
     predicting = lap()
-    known = labels.label(engine, rows, columns, settings.label_budget, settings.seed)
+    if isinstance(sampler.design, OwnReferences) and settings.label_budget is None:
+        known = labels.label_by_pairs(engine, rows, columns, sampler.design.size, settings.seed)
+    else:
+        known = labels.label(engine, rows, columns, settings.label_budget, settings.seed)
     labelling = lap()
     codes = features.learn_codes(take(rows, known.learn), layout)
     seen = np.unique(columns[known.learn[: -known.n_valid]])
@@ -73,7 +78,9 @@ def fit(sampler: Sampler, rows: Rows, target: Array | None) -> Learned:
     break_even = (clock[-1] - clock[0]) / saving if saving > 0 else math.inf
     findings = report.Report(
         helps=helps,
-        **report.accuracy(before, after, standard, known.variance[known.held], len(engine)),
+        **report.accuracy(
+            before, after, standard, known.variance[known.held], len(engine), known.noise
+        ),
         coverage=calibration.coverage(after - standard, size, held.varies, 0.9),
         label_cost=known.cost,
         label_seconds=predicting + labelling + sampling,
@@ -81,4 +88,9 @@ def fit(sampler: Sampler, rows: Rows, target: Array | None) -> Learned:
         break_even=break_even if hits == sum(store.hits for store in stores) else None,
     )
     scores = calibration.scores(after - standard, size, held.varies)
-    return Learned(corrector, sizes, codes, seen, target is None, scores, findings)
+    if known.noise and findings.error_after:  # Part of those errors was the labels' own.
+        scores *= math.sqrt(findings.error_after / (findings.error_after + known.noise))
+    if predicted is None and target is None and engine.outputs.count > 2:
+        predicted = engine.predict(take(rows, known.held))
+    support = Support.of(evidence[known.learn], layout, predicted)
+    return Learned(corrector, sizes, codes, seen, target is None, scores, findings, support)

@@ -1,11 +1,12 @@
 """Compute a rectifier's input: the cheap explanation, and what else is known at little cost."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from asgm._engine.designs import Cells, Whole
+from asgm._engine.designs import Cells, OwnReferences, Whole
 from asgm._engine.engine import Engine
 from asgm._rectify import features
 from asgm._rectify.corrector import Evidence
@@ -21,8 +22,19 @@ class Sampler:
 
     engine: Engine
     source: Engine
-    design: Whole | Cells
+    design: Whole | Cells | OwnReferences
     settings: Settings
+
+    @cached_property
+    def _constant(self) -> Array:
+        return features.constant(self.engine.schema.background)
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the design gives its own set's standard explanation."""
+        if isinstance(self.design, OwnReferences):
+            return self.design.size == 0
+        return self.design.size == self.source.grid.whole().size
 
     def predict(self, rows: Rows) -> Array | None:
         """The set's mean prediction, which the paper's networks do without."""
@@ -33,7 +45,9 @@ class Sampler:
     ) -> Evidence:
         """Explain the rows cheaply, and encode them."""
         x, code = features.encode(rows, codes)
-        sampled, variance = self._explain(rows, target)
+        sampled, variance = self._explain(
+            rows, target, predicted if self.source is self.engine else None
+        )
         context, shortfall = np.zeros((len(rows), 1)), None
         if predicted is not None:
             change = predicted - self.engine.base(self.engine.grid.whole())
@@ -50,18 +64,19 @@ class Sampler:
             variance=variance,
             label=np.searchsorted(seen, target).clip(max=len(seen) - 1),
             context=context,
-            varies=features.varies(rows, background)
+            varies=features.varies(rows, background, self._constant)
             if self.engine.additive
             else np.ones(x.shape, bool),
             shortfall=shortfall,
         )
 
-    def _explain(self, rows: Rows, target: Array) -> tuple[Array, Array]:
+    def _explain(self, rows: Rows, target: Array, predicted: Array | None) -> tuple[Array, Array]:
         if self.settings.network == "input-only":
             nothing = np.zeros((len(rows), 1, np.prod(rows.shape[1:])), np.float32)
             return nothing, nothing[:, 0]
         if self.settings.kind.residual or self.settings.sampling != "models":
             moments = self.source.run(rows, target, self.design)
+            self.source.restore_sum(moments, rows, target, self.design, predicted)
             return moments.mean[:, None], moments.variance()
         each = self.source.run_each(rows, target, self.design.models).swapaxes(0, 1).copy()
         return each, each.var(axis=1)

@@ -6,6 +6,7 @@ from typing import Any
 from asgm._rectify.corrector import Corrector
 from asgm._rectify.networks.base import Sizes
 from asgm._rectify.report import Report
+from asgm._rectify.support import Support
 from asgm._rows import Array
 
 
@@ -18,6 +19,7 @@ class Learned:
         seen: The output columns that were targets in training, sorted.
         default_targets: Whether those were the default ones.
         scores: The sorted calibration scores.
+        support: None for a rectifier saved in format 1, which trusts its network on any row.
     """
 
     corrector: Corrector
@@ -27,3 +29,4 @@ class Learned:
     default_targets: bool
     scores: Array
     report: Report
+    support: Support | None

@@ -14,6 +14,9 @@ from asgm.metrics import sign_agreement
 class Report:
     """Held-out evidence. An *error* is a mean squared distance to the standard explanation.
 
+    It is about this set and this background. Against retrained models, no method gains more than
+    about the number of models.
+
     Attributes:
         helps: Whether the network beat its input. If not, `explain` returns that input.
         held_out: The number of inputs behind these figures.
@@ -94,12 +97,18 @@ class Report:
         ]
 
 
-def accuracy(before: Array, after: Array, standard: Array, variance: Array, models: int) -> dict:
-    """Return the report's fields that compare explanations, each (inputs, features)."""
+def accuracy(
+    before: Array, after: Array, standard: Array, variance: Array, models: int, noise: float = 0
+) -> dict:
+    """Return the report's fields that compare explanations, each (inputs, features).
+
+    The `noise` of the standard one is taken off their errors, up to half of each.
+    """
     single = float(variance.mean(dtype=float))
     error_before, error_after = (
         float(np.square(values - standard, dtype=float).mean()) for values in (before, after)
     )
+    error_before, error_after = (max(e - noise, e / 2) for e in (error_before, error_after))
     # The mean of m out of M models has the error single * (M / m - 1) / (M - 1).
     worth = models / (1 + (models - 1) * error_after / single) if single else models
     k = int(np.clip(standard.shape[1] // 4, 1, 10))

@@ -12,13 +12,14 @@ from asgm._rectify.networks.base import Network
 class Settings:
     """The arguments of `Rectifier` that are plain values."""
 
-    budget: float
+    budget: float | str
     sampling: str
     network: str
     label_budget: float | None
     seed: int
     dropout: float
     steps: int | None
+    pairs: int | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.network, str) or self.network not in NETWORKS:
@@ -27,8 +28,10 @@ class Settings:
             )
         if not isinstance(self.dropout, numbers.Real) or not 0 <= float(self.dropout) < 1:
             raise ValueError(f"dropout must be at least 0 and below 1, not {self.dropout!r}.")
-        if self.dropout and self.network == "linear":
-            raise ValueError("network='linear' has no layer to drop out. Leave dropout at 0.")
+        if self.dropout and self.network in ("linear", "ridge"):
+            raise ValueError(
+                f"network={self.network!r} has no layer to drop out. Leave dropout at 0."
+            )
         if self.steps is not None and not (
             isinstance(self.steps, numbers.Integral) and self.steps > 0
         ):
@@ -38,8 +41,9 @@ class Settings:
             ("label_budget", float),
             ("dropout", float),
             ("steps", int),
+            ("pairs", int),
         ]:
-            if getattr(self, name) is not None:  # NumPy's numbers do not go into JSON.
+            if getattr(self, name) not in (None, "auto"):  # NumPy's numbers do not go into JSON.
                 object.__setattr__(self, name, plain(getattr(self, name)))
 
     @property

@@ -14,11 +14,11 @@ import numpy as np
 import safetensors.numpy
 
 from asgm._files import atomic_folder
-from asgm._saving import rectifier_1
+from asgm._saving import rectifier_1, rectifier_2
 from asgm._saving.sets import SavedRectifier
 
-FORMAT = 1
-_READERS = {1: rectifier_1.unpack}
+FORMAT = 2
+_READERS = {1: rectifier_1.unpack, 2: rectifier_2.unpack}
 _JSON, _ARRAYS = "rectifier.json", "arrays.safetensors"
 
 
@@ -27,7 +27,7 @@ def write(folder: str | os.PathLike[str], saved: SavedRectifier) -> None:
     path = Path(folder).expanduser()
     if path.exists() and not (path.is_dir() and set(os.listdir(path)) <= {_JSON, _ARRAYS}):
         raise ValueError(f"{path} holds something other than a saved rectifier. Name a new folder.")
-    content, arrays = rectifier_1.pack(saved)
+    content, arrays = rectifier_2.pack(saved)
     data = safetensors.numpy.save({name: np.asarray(a, order="C") for name, a in arrays.items()})
     document = {"format": FORMAT, "sha256": _checksum(content, data), "content": content}
     with atomic_folder(path) as temporary:

@@ -72,18 +72,18 @@ _SET = {
 
 
 def pack(saved: SavedRectifier) -> tuple[Content, Arrays]:
-    """Return plain values and arrays."""
+    """Return plain values and arrays, without the design."""
     content, arrays = pack_learned(saved.learned)
     content |= {"settings": written(saved.settings, _SETTINGS), "sets": {}}
     for name, record in {"models": saved.models, "sampled": saved.sampled}.items():
         if record is not None:
             content["sets"][name] = written(record, _SET)
             arrays[f"predictions.{name}"] = record.predictions
-    return content, arrays | {"design": saved.cells}
+    return content, arrays
 
 
 def unpack(content: Content, arrays: Arrays) -> SavedRectifier:
-    """The reverse of `pack`."""
+    """The reverse of `pack`, with the design's cells."""
     settings = Settings(**fields(content["settings"], _SETTINGS))
     sets = {
         name: SetRecord(**fields(record, _SET), predictions=arrays[f"predictions.{name}"])
@@ -129,4 +129,5 @@ def unpack_learned(content: Content, arrays: Arrays, settings: Settings) -> Lear
         default_targets=content["default_targets"],
         scores=arrays["scores"],
         report=Report(**fields(content["report"], _REPORT)),
+        support=None,
     )

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from asgm._engine.designs import OwnReferences
 from asgm._engine.engine import Engine
 from asgm._rectify.learned import Learned
 from asgm._rectify.settings import Settings
@@ -42,13 +43,13 @@ class SavedRectifier:
     """What a rectifier's folder holds, whichever version of the format wrote it.
 
     Attributes:
-        cells: The design of the cheap explanation, as in `Cells`.
+        design: That of the cheap explanation, or its cells as in `Cells`.
         sampled: None where that comes from the models themselves.
     """
 
     settings: Settings
     learned: Learned
-    cells: Array
+    design: OwnReferences | Array
     models: SetRecord
     sampled: SetRecord | None
 

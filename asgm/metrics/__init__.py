@@ -9,13 +9,14 @@ from asgm.metrics._agreement import cdc, esc, sign_agreement, ssd
 from asgm.metrics._imputation import impute
 from asgm.metrics._removal import LEVELS, curve_area, road, roar
 from asgm.metrics._sensitivity import max_sensitivity
-from asgm.metrics._similarity import l2, mean_rank, rank_correlation, ssim
+from asgm.metrics._similarity import gain, l2, mean_rank, rank_correlation, ssim
 
 __all__ = [
     "LEVELS",
     "cdc",
     "curve_area",
     "esc",
+    "gain",
     "impute",
     "l2",
     "max_sensitivity",

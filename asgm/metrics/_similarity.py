@@ -98,3 +98,25 @@ def _ranks(values: Array) -> Array:
     from scipy.stats import rankdata
 
     return np.asarray(rankdata(flat(values), axis=1), dtype=np.float64)
+
+
+def gain(estimate: Any, target: Any, single: Any, *, noise: Any = 0.0) -> float:
+    """Return one model's squared distance to a target, over an estimate's.
+
+    Args:
+        estimate: Attributions, ``(inputs, *features)``. To pool several draws, join their inputs.
+        target: Attributions of the same shape: a set's standard explanation, or a stand-in for the
+            population's.
+        single: One model's squared distance to the target, as a number or an array to average. That
+            model is explained against the whole background.
+        noise: The target's own squared error, if it is a stand-in that is independent of the
+            estimate and of that model. It is taken off both distances.
+
+    Returns:
+        Infinity if the estimate is as close as the noise allows.
+    """
+    own = float(finite(noise, "noise").mean(dtype=float))
+    error = float(l2(estimate, target).mean()) - own
+    return (
+        (float(finite(single, "single").mean(dtype=float)) - own) / error if error > 0 else np.inf
+    )

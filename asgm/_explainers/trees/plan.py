@@ -20,6 +20,7 @@ _READ_NS = 200_000  # To read a tree from its library.
 # Even a small call makes the tables that would pay over _LIKELY_ROWS, for the calls to come, if
 # they cost no more than reading the trees and walking them for _PATIENCE rows.
 _LIKELY_ROWS, _PATIENCE = 256, 8
+_LARGE_JOB = 2**14  # In rows.
 _PIECE_BYTES = (
     2**24
 )  # Tables that cannot be kept are made, used and dropped in pieces of this size.
@@ -85,6 +86,21 @@ class Trees:
         list(in_threads(walk, walks))
         return total
 
+    def seconds(self, rows: int, references: int) -> float:
+        """About how long one output takes on one thread."""
+        making, looking, walking = _costs(self._branches_of(0), references)
+        return float(np.minimum(making + rows * looking, rows * walking).sum() / 1e9)
+
+    def is_quick(self, references: int) -> bool:
+        """Whether a large job against so many references costs no more than a sample's walk."""
+        walking = _costs(self._branches_of(0), 2 * BLOCK)[2].sum() / 1e9
+        return self.seconds(_LARGE_JOB, references) <= _LARGE_JOB * walking
+
+    def _branches_of(self, output: int) -> Array:
+        if output not in self._branches:
+            self._branches[output] = tables.find_branches(self._packed, self._of(output))
+        return self._branches[output]
+
     def _of(self, output: int) -> Array:
         if output not in self._values:
             self._values[output] = self._leaves.of(self._packed, output)
@@ -99,9 +115,7 @@ class Trees:
                 if old_scale == scale:
                     return old
                 plan = old
-        if output not in self._branches:
-            self._branches[output] = tables.find_branches(self._packed, self._of(output))
-        chosen = self._choose(self._branches[output], scale * 3 // 4, picks.size)
+        chosen = self._choose(self._branches_of(output), scale * 3 // 4, picks.size)
         if plan is None or not np.array_equal(plan.chosen, chosen):
             plan = self._new_plan(output, chosen)
         self._plans[output] = pool, picks, scale, plan
@@ -109,11 +123,8 @@ class Trees:
 
     def _choose(self, branches: Array, rows: int, references: int) -> Array:
         """Return whether each branch is cheaper by its table."""
-        bits, leaves = branches["bits"], branches["leaves"]
-        making = _CELL_NS * leaves * bits * 2.0**bits + _COUNT_NS * references
-        making[bits > tables.MOST_BITS] = np.inf
-        share = references / BLOCK
-        saving = _WALK_NS * leaves * max(share, share**0.65) - _LOOKUP_NS * bits
+        making, looking, walking = _costs(branches, references)
+        saving = walking - looking
         ahead = making < max(rows, _LIKELY_ROWS) * saving
         cheap = making[ahead].sum() < _READ_NS * self._size + _PATIENCE * saving[ahead].sum()
         if cheap and _bytes(branches[ahead]).sum() <= self._allowance:
@@ -145,6 +156,14 @@ class Trees:
             if (size := size + own.entries.nbytes) <= self._allowance:
                 plan.kept.append(own)
             yield own
+
+
+def _costs(branches: Array, references: int) -> tuple[Array, Array, Array]:
+    """For each branch, the nanoseconds to make its table, and to look up or to walk one row."""
+    bits, leaves, share = branches["bits"], branches["leaves"], references / BLOCK
+    making = _CELL_NS * leaves * bits * 2.0**bits + _COUNT_NS * references
+    making[bits > tables.MOST_BITS] = np.inf
+    return making, _LOOKUP_NS * bits, _WALK_NS * leaves * max(share, share**0.65)
 
 
 def _bytes(branches: Array) -> Array:

@@ -3,10 +3,12 @@
 from asgm._rectify.networks import paper
 from asgm._rectify.networks.base import Network
 from asgm._rectify.networks.default import Default
+from asgm._rectify.networks.ridge import Ridge
 
 LAYOUTS = ("image", "sequence", "table")
 NETWORKS: dict[str, type[Network]] = {
     **dict.fromkeys(["auto", *LAYOUTS, "input-only"], Default),
+    "ridge": Ridge,
     "linear": paper.Linear,
     "conv-deconv": paper.ConvDeconv,
     "pca": paper.Pca,

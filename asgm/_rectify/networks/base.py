@@ -77,6 +77,10 @@ class Network(nn.Module):
     def prepare(self, batch: Batch) -> None:
         """Learn what is not learnt by gradients."""
 
+    def solve(self, batch: Batch, wanted: Tensor, rows: Tensor, valid: Tensor) -> bool:
+        """Fit the first output to `wanted` in closed form, or return False to be trained."""
+        return False
+
     def to_image(self, maps: Tensor) -> Tensor:
         """(n, maps, features) to (n, maps x channels, height, width)."""
         channels, height, width = self.layout.shape

@@ -2,11 +2,13 @@
 
 import json
 import sys
+import warnings
 from collections.abc import Collection
 from typing import Any
 
 from IPython.display import Markdown, display
 
+from asgm.exceptions import ApproximationWarning, SlowMethodWarning, UnfamiliarInputWarning
 from asgm.study.publishing import parameters, results, style
 
 GLUE = "application/papermill.record/"  # MyST-NB's prefix for a value that is not shown
@@ -30,6 +32,8 @@ def start(*, datasets: Collection[str], **choices: Collection[Any]) -> None:
             defaults = assigned
     parameters.check_values(values, {"datasets": datasets, **choices})
     style.use()
+    for kind in (ApproximationWarning, SlowMethodWarning, UnfamiliarInputWarning):
+        warnings.simplefilter("ignore", kind)  # The chapters measure these very things.
 
 
 def glue(**values: Any) -> None:

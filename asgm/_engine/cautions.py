@@ -1,0 +1,71 @@
+"""Warnings about a set as a whole."""
+
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+
+from asgm._explainers.base import Explainer
+from asgm._rows import Array, Rows
+from asgm.exceptions import ApproximationWarning, IdenticalModelsWarning, SlowMethodWarning
+
+_LONG_SECONDS = 60
+_FEW_REFERENCES = 32  # With no more, a sample of them saves little.
+_WORTH_TIMING = 10**7  # Pairs x players.
+_TELLING = 8  # So many distinct predictions do not coincide by chance.
+
+
+def check_set(explainers: Sequence[Explainer]) -> None:
+    """Warn of what makes a set's intervals mislead."""
+    if deep := [e for e in explainers if e.name == "deep" and e.output == "probability"]:
+        warnings.warn(
+            f"{deep[0].model.name} is explained by DeepSHAP in probability, which can be as far "
+            "from the Shapley values as those are large, and no interval shows that. "
+            "method='permutation' avoids it; DeepSHAP is closer with output='raw'.",
+            ApproximationWarning,
+            stacklevel=3,
+        )
+    alike: dict[bytes, Explainer] = {}
+    copies = []
+    for own in explainers:
+        probed = own.model.predict_probe(own.schema.probe, own.output)
+        first = alike.setdefault(probed.astype(np.float32).tobytes(), own)
+        if first is not own and _are_identical(first, own):
+            copies.append((own.model.name, first.model.name))
+    if copies:
+        more = f", and {len(copies) - 1} more are copies too" if len(copies) > 1 else ""
+        warnings.warn(
+            f"{copies[0][0]} predicts exactly as {copies[0][1]} does{more}. Copies agree whatever "
+            "retraining would do, so the variance and the intervals are too small. Give each model "
+            "its own seed and its own share of the training rows.",
+            IdenticalModelsWarning,
+            stacklevel=3,
+        )
+
+
+def _are_identical(a: Explainer, b: Explainer) -> bool:
+    first, second = (own.predict_pool(own.schema.background) for own in (a, b))
+    if not np.allclose(first, second, rtol=1e-7, atol=0):
+        return False
+    if len(np.unique(first[:, -1])) >= _TELLING:
+        return True
+    return (own := a.model.fingerprint()) is not None and own == b.model.fingerprint()
+
+
+def check_time(explainers: Sequence[Explainer], rows: Rows, target: Array, share: float) -> None:
+    """Warn if the standard explanation of this share of the rows will take long."""
+    schema = explainers[0].schema
+    references, work = len(schema.background), share * len(rows) * len(schema.players)
+    slow = [own for own in explainers if own.whole_pairs() > _FEW_REFERENCES]
+    if references <= _FEW_REFERENCES or work * references * len(slow) < _WORTH_TIMING:
+        return
+    examples = {own.name: own for own in slow}
+    each = {name: own.seconds(rows, target) for name, own in examples.items()}
+    if (seconds := share * sum(each[own.name] for own in slow)) > _LONG_SECONDS:
+        warnings.warn(
+            f"Explaining every model against all {references:,} references may take about "
+            f'{seconds / 60:,.0f} minutes in one process. budget="auto" comes nearly as close '
+            "to what retrained models would give, at a cost that ignores the background's size.",
+            SlowMethodWarning,
+            stacklevel=6,
+        )
