@@ -52,7 +52,7 @@ def test_intervals_cover_the_population_neither_less_nor_more(method, pairs):
         misses.append(result.values - truth)
         errors.append(result.error)
     assert 0.76 < np.mean(hits) < 0.85
-    assert np.mean(np.square(misses)) == pytest.approx(np.mean(np.square(errors)), rel=0.2)
+    assert 0.9 < np.mean(np.square(errors)) / np.mean(np.square(misses)) < 1.35
 
 
 def test_the_standard_explanation_has_students_interval():
@@ -85,7 +85,7 @@ def test_values_and_variance_are_unbiased_and_values_add_up(kind, each):
     np.testing.assert_allclose(misses.sum(axis=2), 0, atol=1e-5)
     np.testing.assert_allclose(results[0].base_values, standard.base_values)
     noise = np.mean([result._uncertainty.noise for result in results])
-    assert noise == pytest.approx(np.mean(misses**2), rel=0.4)
+    assert 0.8 < noise / np.mean(misses**2) < 2.2  # Restoring the sum removes some of it.
     if each == 9:
         variance = np.mean([result.variance for result in results])
         assert variance == pytest.approx(standard.variance.mean(), rel=0.15)

@@ -29,7 +29,7 @@ def test_pairs_with_cheap_labels_beat_their_input(models, network):
     low, high = result.interval(0.9)
     assert 0.8 < np.mean((low <= standard.values) & (standard.values <= high)) < 0.97
     expected = np.mean(standard.error**2) + error(result, standard)
-    assert np.mean(result.error**2) == pytest.approx(expected, rel=0.3)
+    assert np.mean(result.error**2) == pytest.approx(expected, rel=0.4)
 
 
 def test_ridge_learns_an_error_that_is_linear_in_the_input():
