@@ -344,3 +344,42 @@ def test_the_callers_mode_does_not_matter(mode):
         np.testing.assert_array_equal(
             asgm.ModelSet([module], background).explain(X).values, expected
         )
+
+
+@pytest.mark.parametrize(
+    "logic",
+    [
+        lambda x: (x[:, 0] > 0) & (x[:, 1] > 0),
+        lambda x: (x[:, 0] > 0) | ~(x[:, 1] > 0),
+        lambda x: ~torch.logical_and(x[:, 0] > 0, x[:, 1] > 0),
+        lambda x: (x[:, 0] > 0) ^ (x[:, 1] > 0),
+        lambda x: (x[:, :2] > 0).all(1),
+        lambda x: (x[:, :2] > 0).any(1),
+        lambda x: torch.where((x[:, 0] > 0) & (x[:, 1] > 0), 3.0, 1.0),
+    ],
+)
+def test_logic_on_two_masks_is_exact(logic):
+    module, X, background = build(ROW, lambda: Custom(lambda x: logic(x).float()))
+    deep, exact = (
+        asgm.ModelSet([module], background, method=m).explain(X) for m in ("deep", "exact")
+    )
+    assert relative(deep.values, exact.values) < 1e-5
+
+
+@pytest.mark.parametrize(
+    "hide",
+    [
+        lambda x, blank: x.masked_fill(blank, -torch.inf),
+        lambda x, blank: x + (1 - (~blank).float()) * -1e9,
+    ],
+)
+def test_a_padding_mask_that_hides_nothing_earns_nothing(hide):
+    def pool(x, hide):
+        return hide(x @ torch.arange(3.0), (x == 0).all(2)).softmax(1)
+
+    X, background = torch.eye(3)[torch.tensor([[[0, 1], [2, 2]], [[1, 0], [0, 2]]])]
+    masked, plain = (
+        asgm.ModelSet([Custom(lambda x, h=h: pool(x, h))], background).explain(X).values
+        for h in (hide, lambda x, blank: x)
+    )
+    assert relative(masked, plain) < 1e-5

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from asgm._explainers.deep import rules
 from asgm._explainers.deep.errors import UnsupportedOperation
+from asgm._explainers.deep.rewrites import MASK_ZERO
 from asgm._explainers.deep.trace import Call, trace
 
 _NAMES: dict[type[rules.Rule], str] = {
@@ -40,6 +41,8 @@ def _rule_for(call: Call) -> rules.Rule:
         kind = rules.Reshape
     elif call.name == "_to_copy" and result.is_floating_point():
         kind = rules.Reshape  # A comparison's result is a float here already.
+    elif call.name == "ne" and call.args[1] is MASK_ZERO:
+        kind = rules.Mask
     elif call.name == "convolution":
         if len(call.inputs) > 1:
             kind = None

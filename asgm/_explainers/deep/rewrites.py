@@ -17,6 +17,9 @@ from asgm._explainers.deep.errors import UnsupportedOperation
 Live = Callable[[Any], Any]
 REWRITES: dict[str, Callable[..., Any]] = {}
 aten = torch.ops.aten
+# ``x != MASK_ZERO`` only changes the type of an x that is 0 or 1, and has a rule of its own.
+MASK_ZERO = torch.zeros((), device="cpu")
+_HIDING = 1e4  # A constant this large is there to hide values from a softmax or a maximum.
 
 
 def _rewrites(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -152,6 +155,8 @@ def _mul(live: Live, a: Any, b: Any) -> Any:
     for value, factor in [(a, b), (b, a)]:
         if _made_by(live, factor, "rsqrt") and _normalises(live, value, factor):
             return value / live(factor).inputs[0].sqrt()
+        if _is_combined_mask(live, value) and _hides(live, factor):
+            return _settled(value) * factor
     return NotImplemented
 
 
@@ -164,14 +169,49 @@ def _normalises(live: Live, a: Any, b: Any) -> bool:
     return bool(live(a) and live(b) and b.numel() < a.numel())
 
 
+def _hides(live: Live, value: Any) -> bool:
+    return not live(value) and bool((torch.as_tensor(value).double().abs() >= _HIDING).any())
+
+
+def _is_combined_mask(live: Live, value: Any) -> bool:
+    """Whether a value is the result of a logical operation, perhaps reshaped or taken from 1."""
+    call = live(value)
+    if (name := getattr(call, "name", None)) == "ne":
+        return call.args[1] is MASK_ZERO
+    reshaped = name in ("_to_copy", "view", "unsqueeze", "expand", "slice")
+    flipped = name == "rsub" and not isinstance(call.args[1], Tensor) and call.args[1] == 1
+    return (reshaped or flipped) and _is_combined_mask(live, call.inputs[0])
+
+
+def _settled(mask: Tensor) -> Tensor:
+    """The same mask, whose parts get no credit where it is alike for input and reference.
+
+    Their credits cancel there, but would each be as large as the constant that hides a value.
+    """
+    return (mask.float() != 0).to(mask.dtype)
+
+
+def _truth(x: Tensor) -> Tensor:
+    return (x if x.dtype == torch.bool else x != 0).float()
+
+
 @_rewrites("logical_not", "bitwise_not")
 def _not(live: Live, x: Tensor) -> Any:
-    return x.float() == 0 if x.dtype == torch.bool else NotImplemented
+    return 1 - x.float() != MASK_ZERO if x.dtype == torch.bool else NotImplemented
 
 
 @_rewrites("logical_and", "bitwise_and")
 def _and(live: Live, a: Tensor, b: Tensor) -> Any:
-    return a.float() * b.float() != 0 if a.dtype == b.dtype == torch.bool else NotImplemented
+    return (
+        a.float() * b.float() != MASK_ZERO if a.dtype == b.dtype == torch.bool else NotImplemented
+    )
+
+
+@_rewrites("logical_xor", "bitwise_xor")
+def _xor(live: Live, a: Tensor, b: Tensor) -> Any:
+    if not a.dtype == b.dtype == torch.bool:
+        return NotImplemented
+    return a.float() + b.float() - 2 * a.float() * b.float() != MASK_ZERO
 
 
 @_rewrites("logical_or", "bitwise_or")
@@ -181,12 +221,21 @@ def _or(live: Live, a: Tensor, b: Tensor) -> Any:
 
 @_rewrites("any")
 def _any(live: Live, x: Tensor, dim: Any = None, keepdim: bool = False) -> Any:
-    return x.float().abs().sum(_dims(x, dim), keepdim) != 0
+    return 1 - _product(1 - _truth(x), _dims(x, dim), keepdim) != MASK_ZERO
 
 
 @_rewrites("all")
-def _all(live: Live, x: Tensor, *args: Any) -> Any:
-    return ~_any(live, x.float() == 0, *args)
+def _all(live: Live, x: Tensor, dim: Any = None, keepdim: bool = False) -> Any:
+    return _product(_truth(x), _dims(x, dim), keepdim) != MASK_ZERO
+
+
+def _product(x: Tensor, dims: list[int], keepdim: bool) -> Tensor:
+    """Multiply along dimensions, half by half."""
+    for dim in dims:
+        while (half := x.shape[dim] // 2) > 0:
+            first, second, *odd = x.split(half, dim)
+            x = torch.cat([first * second, *odd], dim)
+    return x if keepdim else x.squeeze(dims)
 
 
 @_rewrites("maximum")
@@ -203,9 +252,13 @@ def _minimum(live: Live, a: Tensor, b: Tensor) -> Any:
 def _where(live: Live, condition: Tensor, a: Any, b: Any) -> Any:
     if not live(condition):
         return NotImplemented
+    if _is_combined_mask(live, condition) and (_hides(live, a) or _hides(live, b)):
+        condition = _settled(condition)
     gate = condition.to(torch.result_type(a, b))
     # A mask's infinity would make NaN here, and 1e4 masks as well. Results are checked later.
-    a, b = (v if live(v) else torch.as_tensor(v).nan_to_num(math.nan, 1e4, -1e4) for v in (a, b))
+    a, b = (
+        v if live(v) else torch.as_tensor(v).nan_to_num(math.nan, _HIDING, -_HIDING) for v in (a, b)
+    )
     return gate * a + (1 - gate) * b
 
 

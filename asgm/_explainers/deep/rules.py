@@ -86,6 +86,12 @@ class Reshape(Rule):
         return [m.reshape(*m.shape[:2], *self.shapes[0])]
 
 
+class Mask(Reshape):
+    """Numbers that are 0 or 1, taken as truth values. Logic is then arithmetic on them."""
+
+    version = 3
+
+
 class Permute(Rule):
     def __init__(self, call: Call) -> None:
         super().__init__(call)
