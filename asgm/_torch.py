@@ -10,6 +10,8 @@ import torch
 # For each kind of device, the caller's settings, once for every open `full_precision` scope.
 _precisions: dict[str, list[list[str]]] = {}
 _switching = threading.Lock()
+# PyTorch's generators and its choice of kernels belong to the whole process, so threads take turns.
+exclusive = threading.RLock()
 
 
 @contextmanager
@@ -17,7 +19,7 @@ def seeded(seed: int, device: str | torch.device = "cpu") -> Iterator[None]:
     """Seed the generators that initialisation and dropout draw from, for this block only."""
     device = torch.device(device)
     on_gpu = device.type == "cuda"
-    with torch.random.fork_rng(devices=[device] if on_gpu else []):
+    with exclusive, torch.random.fork_rng(devices=[device] if on_gpu else []):
         torch.default_generator.manual_seed(seed)
         if on_gpu:
             with torch.cuda.device(device):

@@ -1,5 +1,7 @@
 """The rectifier: closer than its input, additive, and with intervals that hold."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -268,3 +270,15 @@ def test_a_label_budget_that_would_save_nothing_gives_exact_labels(models):
     known = labels.label(models._engine, FIT[:20], np.zeros(20, int), 4, seed=0)
     assert known.cost == 1
     np.testing.assert_array_equal(known.mean, models.explain(FIT[:20], target=0).values)
+
+
+@pytest.mark.filterwarnings("ignore::asgm.exceptions.NoGainWarning")
+def test_fits_in_threads_equal_the_same_fits_in_turn(models):
+    def values(seed):
+        return asgm.Rectifier(models, steps=30, seed=seed).fit(FIT[:150]).explain(NEW[:9]).variance
+
+    state = torch.get_rng_state()
+    with ThreadPoolExecutor(3) as pool:
+        together = list(pool.map(values, range(3)))
+    np.testing.assert_array_equal(together, [values(seed) for seed in range(3)])
+    assert torch.equal(torch.get_rng_state(), state)
