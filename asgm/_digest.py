@@ -20,7 +20,7 @@ def _feed(state: "hashlib._Hash", value: Any) -> None:
     if is_tensor(value):
         import torch
 
-        flat = value.detach().cpu().contiguous().reshape(-1)
+        flat = value.detach().cpu().to_dense().contiguous().reshape(-1)
         _feed(state, (str(value.dtype), tuple(value.shape), flat.view(torch.uint8).numpy()))
     elif isinstance(value, pd.DataFrame):
         _feed(state, [(name, column) for name, column in value.items()])

@@ -1,7 +1,7 @@
 """The layout of inputs and of their attributions, and inputs brought into that layout."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
+from asgm._containers import Sparse, container_of, densify, is_sparse, unwrap
 from asgm._names import suggest
-from asgm._rows import Array, Memo, Rows, columns_of, is_tensor, take
+from asgm._rows import Array, Memo, Rows, columns_of, take
 
 _PROBE_VALUES, _PROBE_ROWS = 2**16, 32
 _LARGEST = float(np.finfo(np.float32).max)
@@ -51,18 +52,24 @@ class Schema:
 
     Attributes:
         background: (references, *features), an array or a DataFrame.
+        container: What the user gave it in, where models need that back.
         shape: The shape of one row.
         feature_names: The columns' names as text, or None for an array.
         players: The layout of an attribution.
         probe: The first few references, to try models on.
         memo: For what several models would each compute from the same rows.
         fitted_names: For an array, the columns that its models were fitted on, if they know them.
+        spell: Writes a column's name as `fitted_names` would have it.
+        minds_sparsity: A model to which a sparse matrix may not mean what its array does.
     """
 
     fitted_names: list[str] | None = None
+    spell: Callable[[str], str] = str
+    minds_sparsity: str | None = None
 
     def __init__(self, background: Any) -> None:
-        rows = _read(background, "background")
+        rows = unwrap(background, "background")
+        self.container = container_of(background)
         if rows.ndim < 2:
             raise ValueError(
                 f"background has shape {rows.shape}, but needs the shape (rows, *features). "
@@ -92,10 +99,19 @@ class Schema:
         Columns are matched by name, and others are ignored. Values take the background's dtype
         unless that would change them. An array is matched to a DataFrame by position.
         """
-        rows = self._one_row(X) if isinstance(X, Mapping) else _read(X, "X")
+        rows = self._one_row(X) if isinstance(X, Mapping) else unwrap(X)
         if rows.ndim and len(rows) == 0:
             raise ValueError("X has no rows. Pass at least one.")
+        if is_sparse(X) != isinstance(self.container, Sparse):
+            if self.minds_sparsity:
+                raise TypeError(
+                    f"Only one of X and the background is sparse, and to {self.minds_sparsity} an "
+                    "entry that is left out may be missing, not zero. Give both as the models were "
+                    "fitted: both dense, or both sparse, as scipy.sparse.csr_matrix(rows) is."
+                )
+            rows = densify(X, absent=0) if is_sparse(X) else rows
         if isinstance(rows, pd.DataFrame) and self.fitted_names:
+            rows = rows.rename(columns=lambda name: self.spell(str(name)))
             flat = np.reshape(self.background, (len(self.background), -1))
             rows = _match_columns(rows, pd.DataFrame(flat, columns=self.fitted_names))
         if isinstance(self.background, pd.DataFrame):
@@ -106,7 +122,7 @@ class Schema:
             rows = rows.reset_index(drop=True) if same else _match_columns(rows, self.background)
         else:
             if isinstance(rows, pd.DataFrame):
-                rows = np.asarray(_read(rows.to_numpy(), "X"))
+                rows = np.asarray(unwrap(rows.to_numpy()))
             self._check_shape(rows)
             if rows.dtype == object and self.background.dtype != object:
                 raise ValueError("X holds text, but the background is numeric. Pass numbers.")
@@ -185,34 +201,6 @@ class Schema:
                 f"X has shape {rows.shape}, but the background's rows have shape {self.shape}. "
                 f"Pass X with shape (rows, {', '.join(map(str, self.shape))})."
             )
-
-
-def _read(data: Any, what: str) -> Rows:
-    if isinstance(data, pd.DataFrame):
-        return data
-    if is_tensor(data):
-        data = data.detach().cpu()
-        data = (data.float() if str(data.dtype) == "torch.bfloat16" else data).numpy()
-    if not (isinstance(data, list | tuple) or hasattr(data, "__array__")):
-        hint = " Call .toarray() on it." if hasattr(data, "toarray") else ""
-        raise TypeError(
-            f"{what} must be an array, a tensor or a DataFrame, not {type(data).__name__}.{hint}"
-        )
-    try:
-        array = np.asarray(data)
-    except ValueError as error:
-        raise ValueError(f"{what} is ragged. Give every row the same shape.") from error
-    if array.dtype.kind in "biuf":
-        return array
-    if array.dtype.kind not in "OUS":
-        raise TypeError(f"{what} has dtype {array.dtype}. Pass real numbers, or a DataFrame.")
-    array = np.asarray(data, dtype=object)
-    if any(isinstance(value, str | bytes) for value in array.flat):
-        return array
-    try:
-        return np.where(pd.isna(array), np.nan, array).astype(float)
-    except (TypeError, ValueError) as error:
-        raise TypeError(f"{what} must hold numbers or text: {error}.") from error
 
 
 def _is_modest(value: Any) -> bool:

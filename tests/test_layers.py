@@ -13,6 +13,7 @@ from asgm._models import libraries
 ROOT = Path(asgm.__file__).parent
 LAYERS = [
     "_rows _names _files _torch exceptions",
+    "_containers",
     "_digest _threads _schema _outputs _explanation",
     "metrics methods _models",
     "_explainers",

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -111,7 +112,8 @@ REFUSED = [
     (lambda: [forest().fit(X, Y), network(3)], {}, "model 1.*3 outputs"),
     (lambda: [network(2), network(1)], {}, "model 1.*1 outputs"),
     (lambda: [forest().fit(X, Y), LinearRegression().fit(X, Y)], {}, "model 1.*regressor"),
-    (lambda: [forest().fit(X, np.c_[Y, Y])], {}, "single label"),
+    (lambda: [forest().fit(X, np.c_[Y, Y + (X[:, 0] > 0)])], {}, "yes-or-no label"),
+    (lambda: [forest().fit(X, np.c_[Y, Y]), forest().fit(X, Y)], {}, "model 0.*multi-label"),
     (lambda: [forest().fit(X[:, :4], Y)], {}, "fitted on 4 features"),
     (lambda: [forest().fit(X, Y)], {"output": "raw"}, "model 0.*Use output='probability'"),
     (lambda: [forest().fit(X, Y), SVC().fit(X, Y)], {}, "model 1.*share no unit"),
@@ -240,3 +242,20 @@ def test_a_functions_fingerprint_follows_all_that_it_reads(monkeypatch):
     assert identify(make(np.ones(3))) != first
     assert identify(lambda x: x * float(os.environ["SCALE"])) is None
     assert identify(lambda x: x @ np.load("weights.npy")) is None
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda n: pd.Series([1, 2], index=[0, n]),
+        lambda n: pd.Series([1, 2], name=n),
+        lambda n: pd.DataFrame({"rate": [1, 2]}, index=["a", f"b{n}"]),
+        lambda n: pd.Series([np.arange(2000) == 500 + n]),
+        lambda n: pd.Series([2**60 + n, None], dtype="Int64"),
+        lambda n: pd.Series(pd.Categorical(["a"], ordered=n == 1)),
+        lambda n: np.ma.masked_equal([1, 2], n),
+        lambda n: defaultdict(lambda: n),
+    ],
+)
+def test_a_fingerprint_covers_all_of_a_lookup_table(make):
+    assert identify(make(1)) == identify(make(1)) != identify(make(2))

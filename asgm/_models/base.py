@@ -22,8 +22,12 @@ class Model(ABC):
         copied: Whether it is a private copy, which the user cannot change.
         units: The units that it can give, its own first.
         classifies: Whether it is a classifier; None if it does not say.
+        multilabel: Whether its columns are yes-or-no labels, which do not exclude each other.
+        squashed: Whether it is a module that already gives probabilities.
         classes: Its class labels, where it knows them.
         names: The columns that it was fitted on, where it knows them.
+        spell: Writes a column's name as `names` has it.
+        minds_sparsity: Whether a sparse matrix may not mean to it what its array does.
         two_columns: Whether to give a single score m as [-m, m], as it stands beside classifiers.
         sources: (encoded columns,) the flat feature behind each column that `encode` gives; None
             if it changes nothing.
@@ -36,8 +40,12 @@ class Model(ABC):
     copied: bool = True
     units: tuple[Unit, ...]
     classifies: bool | None = None
+    multilabel: bool = False
+    squashed: bool = False
     classes: tuple[Any, ...] | None = None
     names: list[str] | None = None
+    spell: Callable[[str], str] = str
+    minds_sparsity: bool = False
     two_columns: bool = False
     sources: Array | None = None
     form: Form = None
@@ -59,6 +67,10 @@ class Model(ABC):
     def own_unit(self) -> Unit:
         """The unit that it is explained in by default."""
         return self.units[0]
+
+    def adopt_classes(self, classes: tuple[Any, ...]) -> None:
+        """Give a column of probabilities to each of these, which include its own `classes`."""
+        raise NotImplementedError
 
     def encode(self, rows: Rows) -> Rows:
         """Do the first part of `predict`, as far as each column depends on a single feature.
@@ -109,7 +121,7 @@ def call(name: str, function: Callable[..., Any], rows: Rows) -> Array:
     """Return (rows, outputs) finite predictions, or raise an error that names the model."""
     try:
         result = function(rows)
-    except (ValueError, TypeError, KeyError, IndexError, AttributeError, RuntimeError) as error:
+    except Exception as error:  # CatBoost, LightGBM and polars have errors of their own.
         cause = str(error).strip().split("\n")[0]
         raise ValueError(
             f"{name} cannot predict these rows ({type(error).__name__}: {cause})."

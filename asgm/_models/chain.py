@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from asgm._containers import Container, container_of, densify, is_sparse, unwrap
 from asgm._models import libraries
 from asgm._models.predictor import Predictor
 from asgm._models.steps import steps_of, trace
@@ -28,35 +29,51 @@ class Chain:
         self.predictor = adapted(last)
         self.sources = np.arange(width)
         self.leading: list[Any] = []
+        self._encoded_in: Container = None
         while self.mixing and (sources := trace(self.mixing[0], self.sources)) is not None:
             self.sources = sources
             self.leading.append(self.mixing.pop(0))
 
-    def score(self, rows: Rows, output: Unit) -> Any:
-        return self.predictor.score(_transform([*self.leading, *self.mixing], rows), output)
+    def transform(self, rows: Any) -> Any:
+        """Return what the predictor is given."""
+        return _transform([*self.leading, *self.mixing], rows)
 
-    def encode(self, rows: Rows) -> Rows:
-        """Run the leading steps, and return a dense result."""
+    def score(self, rows: Any, output: Unit) -> Any:
+        return self.predictor.score(self.transform(rows), output)
+
+    def encode(self, rows: Any) -> Rows:
+        """Run the leading steps. `score_encoded` gives their result its container back."""
         encoded = _transform(self.leading, rows)
+        if is_sparse(encoded) and not self.mixing and self.predictor.absent is not None:
+            return densify(encoded, self.predictor.absent)
         if isinstance(encoded, np.ndarray | pd.DataFrame):
             return encoded
-        return np.asarray(encoded.toarray()) if self.mixing else self.predictor.dense(encoded)
+        self._encoded_in = self._encoded_in or container_of(encoded)
+        return unwrap(encoded)
 
     def score_encoded(self, encoded: Rows, output: Unit) -> Any:
-        return self.predictor.score(_transform(self.mixing, encoded), output)
+        own = self._encoded_in.wrap(encoded) if self._encoded_in else encoded
+        return self.predictor.score(_transform(self.mixing, own), output)
 
     def obstacle(self, output: Unit) -> str | None:
         if self.mixing:
             return f"its step {type(self.mixing[0]).__name__} may mix columns"
         return self.predictor.obstacle(output)
 
-    def as_sum(self, output: Unit) -> Sum:
+    def as_sum(self, output: Unit, wrapped: bool = False) -> Sum:
+        """Read it. `wrapped` says that the rows will come in a `Container`."""
         own = self.predictor.as_sum(output)
-        if not self.leading:
+        if not self.leading and not wrapped:
             return own
         return replace(
-            own, matrix=After(self.encode, own.matrix), columns=self.sources[own.columns]
+            own, matrix=After(self._terms, own.matrix), columns=self.sources[own.columns]
         )
+
+    def _terms(self, rows: Any) -> Rows:
+        encoded = _transform(self.leading, rows)
+        if is_sparse(encoded):
+            return densify(encoded, self.predictor.absent or 0)
+        return encoded if isinstance(encoded, np.ndarray) else unwrap(encoded)
 
 
 @dataclass(frozen=True)
@@ -76,7 +93,8 @@ def adapted(step: Any) -> Predictor:
 
 
 def _transform(steps: list[Any], rows: Any) -> Any:
-    rows = rows.copy() if steps else rows  # a step with copy=False would write to them
+    if steps and hasattr(rows, "copy"):  # A step with copy=False would write to them.
+        rows = rows.copy()
     for step in steps:
         rows = step.transform(rows)
     return rows

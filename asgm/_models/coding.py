@@ -18,13 +18,13 @@ class Coding:
     Attributes:
         single: Whether the library rounds to float32, which decides the side of a threshold.
         categories: The fitted levels of each categorical column, in order. Without them, a column
-            keeps its own codes.
+            keeps its own codes. With None, it holds its levels, which are numbers.
         strict: Whether an unknown level is an error. Otherwise it is missing.
         missing: Another value that means missing.
     """
 
     single: bool
-    categories: tuple[tuple[Any, ...], ...] = ()
+    categories: tuple[tuple[Any, ...], ...] | None = None
     strict: bool = False
     missing: float | None = None
 
@@ -35,15 +35,21 @@ class Coding:
             matrix[matrix == np.float32(self.missing)] = np.nan
         return matrix
 
+    def check(self, rows: pd.DataFrame) -> None:
+        """Raise the error that an unknown level would give."""
+        categorical = (c for c in columns_of(rows) if isinstance(c, pd.Categorical))
+        for column, codes in zip(categorical, self._codes):
+            self._lookup(column, codes)
+
     @cached_property
     def _codes(self) -> list[dict[Any, int]]:
-        return [{level: code for code, level in enumerate(own)} for own in self.categories]
+        return [{level: code for code, level in enumerate(own)} for own in self.categories or ()]
 
     def _numbers(self, rows: pd.DataFrame) -> Array:
         numbers = np.empty(rows.shape, order="F")
         fitted = itertools.chain(self._codes, itertools.repeat(None))
         for place, column in enumerate(columns_of(rows)):
-            if isinstance(column, pd.Categorical):
+            if isinstance(column, pd.Categorical) and self.categories is not None:
                 numbers[:, place] = self._lookup(column, next(fitted))[column.codes]
             elif isinstance(column, np.ndarray) and column.dtype != object:
                 numbers[:, place] = column
@@ -57,10 +63,10 @@ class Coding:
         if codes is None:
             codes = {level: code for code, level in enumerate(levels)}
         elif self.strict and not all(level in codes for level in levels):
-            if all(str(level).isascii() for level in levels):
-                _refuse_unknown(column, codes)
-            else:  # XGBoost garbles such names, and then needs them in their fitted order.
-                codes = {level: code for code, level in enumerate(levels)}
+            if not all(str(level).isascii() for level in levels):
+                # XGBoost garbles such names, and then needs them in their fitted order.
+                codes = {level: code for code, level in enumerate(levels[: len(codes)])}
+            _refuse_unknown(column, codes)
         return np.array([*(codes.get(level, np.nan) for level in levels), np.nan])
 
 

@@ -8,15 +8,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from asgm._containers import Container, Sparse
 from asgm._models.base import Model, call, widen
 from asgm._models.chain import After, Chain, adapted
 from asgm._models.identity import identify
 from asgm._models.predictor import Predictor
 from asgm._models.steps import steps_of
-from asgm._models.sums import Sum
+from asgm._models.sums import Sum, combine
 from asgm._names import suggest
 from asgm._outputs import Unit
-from asgm._rows import Array, Rows, is_numeric, to_numbers
+from asgm._rows import Array, Rows, is_numeric, take, to_numbers
+from asgm._schema import Schema
 
 
 class EstimatorModel(Model):
@@ -24,12 +26,13 @@ class EstimatorModel(Model):
 
     sources: Array
 
-    def __init__(self, estimator: Any, name: str, background: Rows) -> None:
+    def __init__(self, estimator: Any, name: str, schema: Schema) -> None:
         self.name = name
         self.fitted = _snapshot(estimator, name)
         first = adapted(steps_of(self.fitted)[0])
         self.names = None if first.names is None else [str(name) for name in first.names]
-        self._columns = self._find_columns(first, background)
+        self.spell = first.spell
+        self._columns = self._find_columns(first, schema.background)
         self._arrange = _Arrange(
             None if self.names is None else tuple(self.names),
             tuple(self._columns.tolist()),
@@ -43,33 +46,61 @@ class EstimatorModel(Model):
             predictor.units,
             predictor.form,
         )
-        if predictor.classes is not None:
-            if not self.units or np.ndim(predictor.classes[0]) > 0:
-                raise ValueError(
-                    f"{name} does not give one score for each class of a single label. "
-                    "Pass a function that returns the scores to explain."
-                )
+        self.minds_sparsity = predictor.absent != 0
+        self._placement: Array | None = None  # (the set's classes, its own)
+        several = predictor.classes is not None and np.ndim(predictor.classes[0]) > 0
+        if not self.units or (several and max(map(len, predictor.classes)) > 2):
+            raise ValueError(
+                f"{name} does not give one score for each class, or for each yes-or-no label. "
+                "Pass a function that returns the scores to explain."
+            )
+        self._try_container(schema)
+        if self.classifies:
+            answer = call(name, self._is_multilabel, take(schema.probe, slice(2)))
+            self.multilabel = several or bool(answer.all())
+        if predictor.classes is not None and not self.multilabel:
             self.classes = tuple(np.asarray(predictor.classes).tolist())
 
+    def adopt_classes(self, classes: tuple[Any, ...]) -> None:
+        assert self.classes is not None
+        self._placement = np.eye(len(classes))[:, [classes.index(own) for own in self.classes]]
+        self.classes, self.units = classes, ("probability",)
+
     def predict(self, rows: Rows, output: Unit) -> Array:
-        return self._score(self._chain.score, self._arrange(rows), output)
+        return self._score(lambda own: self._chain.score(self._arrange(own), output), rows, output)
 
     def fingerprint(self) -> str | None:
-        return identify("estimator", self.fitted)
+        return identify("estimator 2", self.fitted, self._placement, repr(self._arrange.container))
 
     def encode(self, rows: Rows) -> Rows:
         return self._chain.encode(self._arrange(rows))
 
     def predict_encoded(self, encoded: Rows, output: Unit) -> Array:
-        return self._score(self._chain.score_encoded, encoded, output)
+        return self._score(partial(self._chain.score_encoded, output=output), encoded, output)
 
     def obstacle(self, output: Unit) -> str | None:
         return self._chain.obstacle(output)
 
     def as_sum(self, output: Unit) -> Sum:
-        own = self._chain.as_sum(output)
+        own = self._chain.as_sum(output, wrapped=self._arrange.container is not None)
+        if self._placement is not None:
+            own = combine([own], [self._placement])
         matrix = After(self._arrange, own.matrix)
         return replace(own, matrix=matrix, columns=self._columns[own.columns])
+
+    def _try_container(self, schema: Schema) -> None:
+        """Give it rows in the background's container, unless it only takes pandas or NumPy."""
+        if schema.container is not None:
+            self._arrange = replace(self._arrange, container=schema.container)
+            try:
+                self.predict(schema.probe, self.units[0])
+            except ValueError:
+                plain = Sparse(None) if isinstance(schema.container, Sparse) else None
+                self._arrange = replace(self._arrange, container=plain)
+
+    def _is_multilabel(self, rows: Rows) -> Array:
+        given = self._chain.transform(self._arrange(rows))
+        return np.full(len(rows), self._chain.predictor.is_multilabel(given))
 
     def _find_columns(self, first: Predictor, background: Rows) -> Array:
         """Return the flat feature behind each column that it takes."""
@@ -91,8 +122,12 @@ class EstimatorModel(Model):
         return np.arange(size)
 
     def _score(self, score: Any, rows: Rows, output: Unit) -> Array:
-        values = call(self.name, partial(score, output=output), rows)
-        return widen(values, output) if self.classifies else values
+        values = call(self.name, score, rows)
+        if self._placement is not None:
+            # LightGBM gives two columns even where it saw one class.
+            return values[:, : self._placement.shape[1]] @ self._placement.T
+        lone = self.classes is not None and len(self.classes) == 1
+        return widen(values, output) if self.classifies and not lone else values
 
 
 @dataclass(frozen=True)
@@ -106,8 +141,12 @@ class _Arrange:
     names: tuple[str, ...] | None
     columns: tuple[int, ...]
     positional: bool
+    container: Container = None
 
-    def __call__(self, rows: Rows) -> Rows:
+    def __call__(self, rows: Rows) -> Any:
+        return self.container.wrap(self._plain(rows)) if self.container else self._plain(rows)
+
+    def _plain(self, rows: Rows) -> Rows:
         if not isinstance(rows, pd.DataFrame):
             flat = rows.reshape(len(rows), -1)
             return flat if self.names is None else pd.DataFrame(flat, columns=list(self.names))

@@ -5,6 +5,7 @@ from typing import Any, get_args
 
 import numpy as np
 
+from asgm._containers import Container
 from asgm._models.base import Model, call, widen
 from asgm._models.identity import identify
 from asgm._outputs import Unit
@@ -12,7 +13,7 @@ from asgm._rows import Array, Rows
 
 
 class FunctionModel(Model):
-    """A function from rows, laid out as the background is, to (rows,) or (rows, outputs).
+    """A function from rows, given as the background was, to (rows,) or (rows, outputs).
 
     Its output is taken as it is, in the unit that the set uses. If, like ``predict_proba``, it
     gives several shares that sum to one, its own unit is probability. One column is the second
@@ -21,14 +22,18 @@ class FunctionModel(Model):
 
     units = get_args(Unit)
     copied = False
+    minds_sparsity = True
 
-    def __init__(self, function: Callable[..., Any], name: str, background: Rows) -> None:
+    def __init__(
+        self, function: Callable[..., Any], name: str, background: Rows, container: Container
+    ) -> None:
         self.fitted = function
         self.name = name
         self.background = background
+        self._container = container
 
     def predict(self, rows: Rows, output: Unit) -> Array:
-        values = call(self.name, self.fitted, rows.copy())
+        values = self._call(rows)
         if output == "probability" and (values.min() < -1e-6 or values.max() > 1 + 1e-6):
             raise ValueError(
                 f"{self.name} returned values outside [0, 1], but the set is explained in "
@@ -37,10 +42,14 @@ class FunctionModel(Model):
         return widen(values, output) if output == "probability" or self.two_columns else values
 
     def own_unit(self) -> Unit:
-        values = call(self.name, self.fitted, self.background.copy())
+        values = self._call(self.background)
         shares = values.shape[1] > 1 and values.min() >= 0 and np.allclose(values.sum(axis=1), 1)
         return "probability" if shares else "raw"
 
     def fingerprint(self) -> str | None:
-        predictions = call(self.name, self.fitted, self.background.copy())
-        return identify("function", self.fitted, predictions, self.two_columns)
+        settings = self.two_columns, repr(self._container)
+        return identify("function", self.fitted, self._call(self.background), settings)
+
+    def _call(self, rows: Rows) -> Array:
+        wrap = self._container.wrap if self._container else lambda own: own
+        return call(self.name, lambda own: self.fitted(wrap(own)), rows.copy())

@@ -39,29 +39,43 @@ def _content(value: Any, parents: tuple[int, ...]) -> Any:
         return value.item()
     if value is None or value is ... or isinstance(value, int | float | complex | str | bytes):
         return value
-    if isinstance(value, slice | range | np.dtype):
+    if value is pd.NA or isinstance(value, slice | range | np.dtype | pd.Timestamp):
         return repr(value)
     if (type(value).__module__, type(value).__name__) in [("torch", "dtype"), ("torch", "device")]:
         return repr(value)
-    if is_tensor(value) or isinstance(value, pd.DataFrame | pd.Series):
+    if is_tensor(value):
         return value
     if id(value) in parents:
         return ("cycle", parents.index(id(value)))
     read = functools.partial(_content, parents=(*parents, id(value)))
+    if isinstance(value, pd.DataFrame):
+        return read((value.index, value.columns, [column.array for _, column in value.items()]))
+    if isinstance(value, pd.Series):
+        return read((value.index, value.name, value.array))
+    if isinstance(value, pd.Categorical):
+        return read((value.categories, value.ordered, value.codes))
+    if isinstance(value, pd.api.extensions.ExtensionArray):
+        plain = isinstance(value, pd.arrays.NumpyExtensionArray)
+        return str(value.dtype), read(np.asarray(value, None if plain else object))
+    if isinstance(value, np.ma.MaskedArray):
+        return read((np.asarray(value), np.ma.getmaskarray(value), value.fill_value))
     if isinstance(value, np.ndarray):
         if value.dtype.names:  # field by field, since the padding between them is arbitrary
-            return [value[name] for name in value.dtype.names]
+            return [(name, value[name]) for name in value.dtype.names]
         return read(value.tolist()) if value.dtype == object else np.asarray(value)
     if isinstance(value, np.random.RandomState):
         return read(value.get_state())
     if isinstance(value, pd.Index):
-        return read(value.tolist())
+        return read((value.tolist(), list(value.names)))
     if isinstance(value, list | tuple):
-        return [read(item) for item in value]
+        return [*map(read, value), *getattr(value, "_fields", ())]
     if isinstance(value, set | frozenset):
         return sorted(digest(read(item)) for item in value)
     if isinstance(value, dict):
-        return [(read(key), read(item)) for key, item in value.items()]
+        items = [(read(key), read(item)) for key, item in value.items()]
+        # What it gives for a key that it lacks.
+        fallback = getattr(value, "default_factory", getattr(type(value), "__missing__", None))
+        return items if fallback is None else (items, read(fallback))
     if isinstance(value, functools.partial):
         return read((value.func, value.args, sorted(value.keywords.items())))
     if isinstance(value, types.MethodType):

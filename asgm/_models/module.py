@@ -1,6 +1,7 @@
 """A PyTorch module as a model of a set."""
 
 import copy
+import io
 import itertools
 from collections.abc import Callable
 from functools import partial
@@ -13,7 +14,7 @@ from torch import Tensor, nn
 
 from asgm._digest import digest
 from asgm._models.base import Model, as_floats
-from asgm._models.watching import operations
+from asgm._models.watching import ends_squashed, operations
 from asgm._outputs import Unit
 from asgm._rows import Array, Rows, take
 from asgm._torch import full_precision, seeded
@@ -24,11 +25,10 @@ _BATCH_VALUES = 2**19
 class ModuleModel(Model):
     """Works on a private copy in eval mode, so the user's module is never called or changed."""
 
-    units = ("raw", "probability")
     traceable = True
 
     def __init__(self, module: nn.Module, name: str, background: Rows, device: Any) -> None:
-        self.name = name
+        self.name, self.units = name, ("raw", "probability")
         self.device = torch.device(device)
         with torch.inference_mode(False):
             self.fitted = _snapshot(module, name).to(self.device)
@@ -38,6 +38,18 @@ class ModuleModel(Model):
             self.fitted.to(self.dtype)
         self._probe = take(background, np.arange(2) % len(background))
         self._find_layout()
+        self.squashed = self._gives_probabilities(take(background, slice(8)))
+
+    def __getstate__(self) -> dict[str, Any]:
+        if not isinstance(self.fitted, torch.jit.ScriptModule):
+            return vars(self)
+        torch.jit.save(self.fitted, saved := io.BytesIO())  # Its only way to a worker.
+        return vars(self) | {"fitted": saved.getvalue()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if isinstance(self.fitted, bytes):
+            self.fitted = torch.jit.load(io.BytesIO(self.fitted))
 
     def tensor(self, rows: Rows) -> Tensor:
         """Return a copy of the rows, shaped and typed as the module takes them."""
@@ -56,7 +68,8 @@ class ModuleModel(Model):
 
     def forward(self, tensor: Tensor, output: Unit) -> Tensor:
         """Return (rows, outputs) for a result of `tensor`."""
-        result = self.fitted(tensor.clone())
+        with torch.jit.optimized_execution(False):  # TorchScript would fuse its operations.
+            result = self.fitted(tensor.clone())
         result = getattr(result, "logits", result)
         if not isinstance(result, Tensor):
             raise TypeError(f"it returns a {type(result).__name__}, not a tensor")
@@ -64,8 +77,12 @@ class ModuleModel(Model):
         if (rows > 1 and result.shape[:1] != (rows,)) or sum(n > 1 for n in result.shape[1:]) > 1:
             raise ValueError(f"it returns {tuple(result.shape)}, not ({rows}, outputs)")
         result = result.reshape(rows, -1)
+        if self.squashed and output == "probability":
+            return result if result.shape[1] > 1 else torch.cat([1 - result, result], 1)
         if result.shape[1] > 1:
-            return result.softmax(1) if output == "probability" else result
+            if output != "probability":
+                return result
+            return result.sigmoid() if self.multilabel else result.softmax(1)
         if output == "probability" or self.two_columns:
             result = torch.cat([-result, result], 1)
         return result.sigmoid() if output == "probability" else result
@@ -79,7 +96,11 @@ class ModuleModel(Model):
     def fingerprint(self) -> str | None:
         """Digest the weights and the operations run, which also covers settings and closures."""
         ran = operations(partial(self.forward, output="raw"), self.tensor(self._probe))
-        return None if ran is None else digest(ran, self.fitted.state_dict())
+        return (
+            None
+            if ran is None
+            else digest(ran, self.fitted.state_dict(), self.squashed, self.multilabel)
+        )
 
     def weights(self) -> list[Array]:
         return [parameter.cpu().numpy() for parameter in self.fitted.parameters()]
@@ -93,6 +114,15 @@ class ModuleModel(Model):
             result = method(_InUnit(self, output), inputs, classes, self.tensor(references).clone())
         values = as_floats(result)
         return values.reshape(rows.shape) if values.shape == inputs.shape else values
+
+    def _gives_probabilities(self, rows: Rows) -> bool:
+        """Small logits may lie in [0, 1] too, so that alone is not enough."""
+        own = self.predict(rows, "raw")
+        if not (own.min() >= 0 and own.max() <= 1 + 1e-6):
+            return False
+        if own.shape[1] > 1 and np.allclose(own.sum(axis=1), 1, rtol=0, atol=1e-5):
+            return True
+        return ends_squashed(partial(self.forward, output="raw"), self.tensor(self._probe))
 
     def _find_layout(self) -> None:
         """Try the background's own shape, then flat rows, one channel, and integer codes."""
@@ -135,11 +165,13 @@ class _InUnit(nn.Module):
 
 
 def _snapshot(module: nn.Module, name: str) -> nn.Module:
+    module = getattr(module, "_orig_mod", module)  # What torch.compile wraps.
     # Tensors that are part of an autograd graph, such as kept activations, refuse a deep copy.
     held = (value for part in module.modules() for value in vars(part).values())
     memo = {id(v): v.detach().clone() for v in held if isinstance(v, Tensor) and not v.is_leaf}
     try:
-        snapshot = copy.deepcopy(module, memo)
+        with torch.no_grad():  # Or TorchScript's copied weights would be no leaves.
+            snapshot = copy.deepcopy(module, memo)
     except (TypeError, RuntimeError) as error:
         raise TypeError(
             f"{name} cannot be copied ({error}). Remove what copy.deepcopy refuses from it."

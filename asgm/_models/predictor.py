@@ -1,19 +1,20 @@
 """The last step of an estimator, which turns columns into scores."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from asgm._models.sums import Form, Sum
 from asgm._outputs import Unit
-from asgm._rows import Array, Rows
+from asgm._rows import Rows
 
 
 class Predictor:
     """Serves anything with scikit-learn's interface. A library overrides what it does otherwise.
 
     A classifier's raw output is its margin, and a regressor's is its prediction. An outlier
-    detector's is its score.
+    detector's is its score. Several yes-or-no labels have one column each, which speaks for yes.
     """
 
     def __init__(self, fitted: Any) -> None:
@@ -52,7 +53,20 @@ class Predictor:
 
     @property
     def classifies(self) -> bool:
-        return hasattr(self.fitted, "classes_")
+        if hasattr(self.fitted, "classes_"):
+            return True
+        return hasattr(self.fitted, "predict_proba") and self._task != "regressor"
+
+    def is_multilabel(self, rows: Rows) -> bool:
+        """Whether this classifier answers several questions about each of these rows."""
+        return np.shape(self.fitted.predict(rows))[1:] > (1,)
+
+    @cached_property
+    def _task(self) -> str | None:
+        try:
+            return self.fitted.__sklearn_tags__().estimator_type
+        except AttributeError:
+            return getattr(self.fitted, "_estimator_type", None)
 
     @property
     def classes(self) -> Any:
@@ -61,7 +75,9 @@ class Predictor:
 
     @property
     def units(self) -> tuple[Unit, ...]:
-        """The units that it can give, its own first."""
+        """The units that it can give, its own first. There are none if it only gives labels."""
+        if self._task in ("clusterer", "density_estimator"):
+            return ()
         if not self.classifies:
             return ("raw",)
         shape = getattr(self.fitted, "decision_function_shape", "")
@@ -86,15 +102,19 @@ class Predictor:
     def score(self, rows: Rows, output: Unit) -> Any:
         """Return (rows,) or (rows, outputs)."""
         if not self.classifies:
-            detects = hasattr(self.fitted, "offset_") and hasattr(self.fitted, "decision_function")
+            detects = hasattr(self.fitted, "decision_function") and self._task != "regressor"
             return self.fitted.decision_function(rows) if detects else self.fitted.predict(rows)
         if output == "raw":
             return self.fitted.decision_function(rows)
-        return self.fitted.predict_proba(rows)
+        shares = self.fitted.predict_proba(rows)
+        if isinstance(shares, list) and np.ndim(shares[0]) == 2:
+            return np.column_stack(list(map(_yes, shares, self.classes)))
+        return shares
 
-    def dense(self, sparse: Any) -> Array:
-        """Return the array that means the same to it as a sparse matrix does."""
-        return np.asarray(sparse.toarray())
+    @property
+    def absent(self) -> float | None:
+        """What it reads where a sparse matrix has no entry; None if that is not known."""
+        return None
 
     @property
     def form(self) -> Form:
@@ -111,3 +131,8 @@ class Predictor:
 
     def as_sum(self, output: Unit) -> Sum:
         raise NotImplementedError
+
+
+def _yes(shares: Any, classes: Any) -> Any:
+    """The probability of one label, of which a model may have seen only one side."""
+    return shares[:, 1] if len(classes) == 2 else np.full(len(shares), float(classes[0] == 1))

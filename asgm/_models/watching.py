@@ -1,6 +1,5 @@
 """Watch the ATen operations that a function runs."""
 
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,7 +10,12 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-_watching = threading.RLock()  # PyTorch's flags belong to the whole process.
+from asgm._torch import exclusive
+
+# Operations that select, average or complement probabilities, and so may leave them that.
+_KEEPING = """add alias amax cat clamp clone contiguous detach div flatten index max mean mul
+    permute reshape rsub select slice squeeze stack t to to_copy transpose unbind unsafe_view
+    unsqueeze view""".split()
 
 
 class Watcher(TorchDispatchMode):
@@ -24,7 +28,7 @@ class Watcher(TorchDispatchMode):
 def unfused() -> Iterator[None]:
     """Have attention and recurrent layers run as their separate operations."""
     backends: Any = torch.backends
-    with _watching:
+    with exclusive:
         fast = backends.mha.get_fastpath_enabled()
         before = backends.mkldnn.enabled, backends.cudnn.enabled
         backends.mha.set_fastpath_enabled(False)
@@ -53,6 +57,35 @@ class _Lister(Watcher):
             if isinstance(part, Tensor):
                 self.made.setdefault(id(part), (len(self.made), part))
         return result
+
+
+class _Squashes(Watcher):
+    """Follows which of the tensors that depend on the input come straight from a squashing."""
+
+    def __init__(self, example: Tensor) -> None:
+        super().__init__()
+        self.kinds: dict[int, tuple[str, Tensor]] = {id(example): ("other", example)}
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result, name = op(*args, **(kwargs or {})), op.overloadpacket.__name__.strip("_")
+        kinds = {self.kinds[id(v)][0] for v in tree_leaves(args) if id(v) in self.kinds}
+        if not kinds:
+            return result
+        if name in ("sigmoid", "softmax", "safe_softmax") or (name, kinds) == ("exp", {"log"}):
+            kind = "probability"
+        elif name in ("log_softmax", "log_sigmoid_forward"):
+            kind = "log"
+        else:
+            kind = kinds.pop() if len(kinds) == 1 and name in _KEEPING else "other"
+        self.kinds |= {id(t): (kind, t) for t in tree_leaves(result) if isinstance(t, Tensor)}
+        return result
+
+
+def ends_squashed(function: Callable[[Tensor], Tensor], example: Tensor) -> bool:
+    """Whether the result comes from a sigmoid or a softmax, with no layer after it."""
+    with unfused(), _Squashes(example) as watcher:
+        result = function(example)
+    return watcher.kinds.get(id(result), ("other",))[0] == "probability"
 
 
 def operations(function: Callable[[Tensor], Tensor], example: Tensor) -> list[Any] | None:

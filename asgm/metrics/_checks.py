@@ -6,13 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from asgm._containers import container_of
+from asgm._containers import unwrap as to_rows
 from asgm._rows import Array
 
 
 def unwrap(value: Any) -> Any:
-    """Return the values of an Explanation or a tensor, and anything else as it is."""
+    """Return the values of an Explanation or a container, and anything else as it is."""
     if hasattr(value, "base_values"):
         return value.values
+    if np.ma.is_masked(value) or container_of(value):
+        return to_rows(value)
     return value.detach().cpu() if hasattr(value, "detach") else value
 
 
@@ -53,7 +57,7 @@ def pair(a: Any, b: Any) -> tuple[Array, Array]:
             f"a has shape {first.shape} and b has {second.shape}. "
             "Pass explanations of the same inputs and features."
         )
-    names = [getattr(x, "columns", getattr(x, "feature_names", None)) for x in (a, b)]
+    names = [getattr(unwrap(x), "columns", getattr(x, "feature_names", None)) for x in (a, b)]
     if names[0] is not None and names[1] is not None and list(names[0]) != list(names[1]):
         raise ValueError("a and b name different features. Give both the same columns, in order.")
     return first.astype(np.float64, copy=False), second.astype(np.float64, copy=False)

@@ -40,6 +40,7 @@ def max_sensitivity(
     """
     check_size(radius, "radius")
     check_count(draws, "draws")
+    inputs = unwrap(inputs)
     x = batch(inputs, "inputs")
     options = {}
     if target is not None:

@@ -18,7 +18,14 @@ from asgm._rows import Array, Rows, take, to_numbers
 from asgm._threads import thread_count
 
 _LOG_LINK = {"Poisson", "Tweedie"}
-_CLASSIFYING = {"Logloss", "CrossEntropy", "Focal", "MultiClass", "MultiClassOneVsAll"}
+_MULTILABEL = {"MultiLogloss", "MultiCrossEntropy"}
+_CLASSIFYING = _MULTILABEL | {
+    "Logloss",
+    "CrossEntropy",
+    "Focal",
+    "MultiClass",
+    "MultiClassOneVsAll",
+}
 Split = dict[str, Any]
 
 
@@ -40,6 +47,13 @@ class Catboost(Predictor):
     @property
     def classifies(self) -> bool:
         return isinstance(self.fitted, catboost.CatBoostClassifier) or self._loss in _CLASSIFYING
+
+    def is_multilabel(self, rows: Rows) -> bool:
+        return self._loss in _MULTILABEL
+
+    @property
+    def absent(self) -> float | None:
+        return None if self.fitted.get_cat_feature_indices() else 0
 
     @property
     def classes(self) -> Any:

@@ -68,6 +68,13 @@ class Lightgbm(Predictor):
     def classifies(self) -> bool:
         return self._objective[0] in _CLASSIFYING if self._bare else super().classifies
 
+    def is_multilabel(self, rows: Rows) -> bool:
+        return False
+
+    @property
+    def absent(self) -> float:
+        return 0
+
     @property
     def units(self) -> tuple[Unit, ...]:
         if self.classifies and self._objective[0] != "custom":

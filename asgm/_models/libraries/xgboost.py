@@ -10,12 +10,13 @@ import pandas as pd
 import xgboost
 from scipy.special import expit, softmax
 
+from asgm._containers import Frame, container_of, is_sparse, unwrap
 from asgm._models import ubjson
 from asgm._models.coding import Coding
 from asgm._models.predictor import Predictor
 from asgm._models.sums import Form, Sum, Tree
 from asgm._outputs import Unit
-from asgm._rows import Array, Rows
+from asgm._rows import Rows
 
 _LOG_LINK = {"count:poisson", "reg:gamma", "reg:tweedie", "survival:cox", "survival:aft"}
 _OTHER_LINK = {"reg:logistic", "binary:logistic", "binary:hinge", "multi:softprob", "multi:softmax"}
@@ -66,6 +67,9 @@ class Xgboost(Predictor):
             return self._objective.startswith(("binary:", "multi:"))
         return super().classifies
 
+    def is_multilabel(self, rows: Rows) -> bool:
+        return int(self._settings["learner_model_param"]["num_target"]) > 1
+
     @property
     def units(self) -> tuple[Unit, ...]:
         if self.classifies and self._objective != "binary:hinge":
@@ -81,23 +85,50 @@ class Xgboost(Predictor):
         return int(self._booster.num_features())
 
     def score(self, rows: Rows, output: Unit) -> Any:
-        margin = self.classifies or output == "log"
+        self._check_categories(rows)
+        if output != "probability":
+            return self._predict(rows, margin=self.classifies or output == "log")
+        if self._objective == "binary:logitraw":  # Its predict_proba gives the log-odds.
+            return expit(self._predict(rows, margin=True))
+        if not self._bare:
+            return self.fitted.predict_proba(rows)
+        if self._objective == "multi:softmax":  # It predicts a label.
+            return softmax(self._predict(rows, margin=True), axis=1)
+        return self._predict(rows, margin=False)
+
+    def _predict(self, rows: Rows, margin: bool) -> Any:
         if not self._bare:
             values = self.fitted.predict(rows, output_margin=margin)
-        elif self.form == "trees":
+        elif self.form == "trees" and not is_sparse(rows):
             values = self.fitted.inplace_predict(rows, predict_type="margin" if margin else "value")
         else:
             values = self.fitted.predict(xgboost.DMatrix(rows), output_margin=margin)
-        values = np.asarray(values, dtype=float)
-        if output != "probability":
-            return values
-        return expit(values) if values.ndim == 1 else softmax(values, axis=1)
+        return np.asarray(values, dtype=float)
 
-    def dense(self, sparse: Any) -> Array:
-        stored = sparse.tocoo()  # What it leaves out is missing, not zero.
-        dense = np.full(stored.shape, np.nan)
-        dense[stored.row, stored.col] = stored.data
-        return dense
+    def _check_categories(self, rows: Any) -> None:
+        if "c" in (self._booster.feature_types or ()):
+            if isinstance(rows, pd.DataFrame) or isinstance(container_of(rows), Frame):
+                self._coding.check(pd.DataFrame(unwrap(rows)))
+
+    @cached_property
+    def _coding(self) -> Coding:
+        categorical = "c" in (self._booster.feature_types or ())
+        levels = self._read()[1].get("cats", {}).get("enc", []) if categorical else []
+        missing = getattr(self.fitted, "missing", None)
+        return Coding(
+            single=True,
+            categories=tuple(filter(None, map(_categories, levels))),
+            strict=True,  # Version 3.2 silently takes a new level for one that it knows.
+            missing=None if pd.isna(missing) else missing,
+        )
+
+    def _read(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        outer = ubjson.loads(self._booster.save_raw("ubj"))["learner"]["gradient_booster"]
+        return outer, outer.get("gbtree", outer)["model"]
+
+    @property
+    def absent(self) -> float:
+        return np.nan
 
     @property
     def form(self) -> Form:
@@ -109,15 +140,7 @@ class Xgboost(Predictor):
         return super().obstacle(output)
 
     def as_sum(self, output: Unit) -> Sum:
-        outer = ubjson.loads(self._booster.save_raw("ubj"))["learner"]["gradient_booster"]
-        model = outer.get("gbtree", outer)["model"]
-        missing = getattr(self.fitted, "missing", None)
-        coding = Coding(
-            single=True,
-            categories=tuple(filter(None, map(_categories, model.get("cats", {}).get("enc", [])))),
-            strict=True,  # Version 3.2 silently takes a new level for one that it knows.
-            missing=None if pd.isna(missing) else missing,
-        )
+        (outer, model), coding = self._read(), self._coding
         sizes = self._settings["learner_model_param"]
         outputs = max(int(sizes["num_class"]), int(sizes["num_target"]))
         columns, mirrored = np.arange(self.width), self.classifies and outputs == 1

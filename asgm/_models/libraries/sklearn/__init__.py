@@ -41,6 +41,15 @@ class Sklearn(Predictor):
             return -np.log2(-self.fitted.score_samples(rows)) * trees.usual_length(self.fitted)
         return super().score(rows, output)
 
+    @property
+    def absent(self) -> float | None:
+        if not (kind := _kind(self.fitted)):
+            return None
+        wraps = {"estimator", "estimators", "regressor"} & self.fitted.get_params(deep=False).keys()
+        if not wraps or kind in trees.READERS:
+            return 0
+        return 0 if {member.chain.predictor.absent for member in self._members} == {0} else None
+
     @cached_property
     def _members(self) -> list[committees.Member]:
         return committees.members(self.fitted, _kind(self.fitted))

@@ -27,7 +27,9 @@ def usual_length(forest: Any) -> float:
 
 def _forest(fitted: Any) -> Sum:
     members = [member.tree_ for member in getattr(fitted, "estimators_", [fitted])]
-    values = (tree.value.reshape(tree.node_count, -1).T / len(members) for tree in members)
+    # (nodes, outputs, classes). Several outputs are values, or labels whose last class is yes.
+    values = (tree.value[:, 0] if tree.n_outputs == 1 else tree.value[..., -1] for tree in members)
+    values = (own.T / len(members) for own in values)
     return _sum(fitted, list(map(_tree, members, values)))
 
 
