@@ -61,7 +61,7 @@ class Frame:
         """Give a column its first dtype, unless that would change a value."""
         name = str(column.name)
         if not (isinstance(column.dtype, np.dtype) and column.dtype.kind in "biufmM"):
-            values = column.to_numpy(object, na_value=None).tolist()  # type: ignore[arg-type]
+            values = np.where(column.isna(), np.array(None), column.to_numpy(object)).tolist()
             if dtype == nw.Enum:
                 dtype = nw.Enum(column.cat.categories)
             if dtype == nw.Categorical and self.backend.is_pyarrow():

@@ -23,7 +23,8 @@ class ModelSet:
             and CatBoost models, and functions from rows to predictions, in any mix. None is
             changed. Modules and estimators are copied, so make a new set after training one
             further, or changing a function.
-        background: (references, \\*features), as an array, tensor or DataFrame. All of it is used.
+        background: (references, \\*features), as an array, a tensor, any data frame or a sparse
+            matrix. Models are given their rows in the same container. All of it is used.
         output: "raw" (a module's output, a margin, a regression value, an outlier score) or
             "probability". The default is the models' own unit if they share one, and otherwise
             probability. "log" is the logarithm of a Poisson, gamma or Tweedie model's prediction,

@@ -64,7 +64,7 @@ class Schema:
     """
 
     fitted_names: list[str] | None = None
-    spell: Callable[[str], str] = str
+    spell: Callable[[Any], str] = str
     minds_sparsity: str | None = None
 
     def __init__(self, background: Any) -> None:
@@ -111,7 +111,7 @@ class Schema:
                 )
             rows = densify(X, absent=0) if is_sparse(X) else rows
         if isinstance(rows, pd.DataFrame) and self.fitted_names:
-            rows = rows.rename(columns=lambda name: self.spell(str(name)))
+            rows = rows.set_axis(list(map(self.spell, rows.columns)), axis=1)
             flat = np.reshape(self.background, (len(self.background), -1))
             rows = _match_columns(rows, pd.DataFrame(flat, columns=self.fitted_names))
         if isinstance(self.background, pd.DataFrame):

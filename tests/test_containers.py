@@ -62,6 +62,7 @@ def test_any_frame_is_matched_by_name(convert, given_as):
 FRAMES = {
     "xgboost on an enum": (boosted(), ENUM),
     "xgboost on arrow": (boosted(), pa.Table.from_pandas(TABLE)),
+    "xgboost on two levels of names": (boosted(), pd.concat({"u": TABLE}, axis=1)),
     "lightgbm on polars": (light(), ENUM.drop("colour")),
     "catboost on text": (
         CatBoostRegressor(5, cat_features=["colour"], verbose=0, allow_writing_files=False),

@@ -160,6 +160,19 @@ def test_a_bare_booster_adds_up_to_its_own_probabilities(objective, task):
     assert_adds_up(models, sparse.csc_matrix(X[:7]), booster.predict(data)[:7])
 
 
+def test_log_odds_are_not_taken_for_probabilities():
+    model = XC(objective="binary:logitraw").fit(X, TARGETS["binary"])
+    own = 1 / (1 + np.exp(-model.predict(X[:7], output_margin=True)))
+    assert_adds_up(asgm.ModelSet([model], X[7:12], output="probability"), X[:7], own)
+
+
+def test_a_librarys_own_error_names_the_model():
+    rows = pd.DataFrame({"a": X[:, 0], "kind": np.where(X[:, 1] > 0, "u", "v")})
+    models = asgm.ModelSet([CR(cat_features=["kind"]).fit(rows, SCORE)], rows)
+    with pytest.raises(ValueError, match="model 0.*missing values.*'kind'"):
+        models.predict(rows.assign(kind=None))
+
+
 class Head(nn.Module):
     def __init__(self, function):
         super().__init__()

@@ -12,6 +12,9 @@ from asgm._models.sums import Form, Sum
 from asgm._outputs import Unit
 from asgm._rows import Array, Memo, Rows, is_tensor
 
+_REFUSALS = (ValueError, TypeError, KeyError, IndexError, AttributeError, RuntimeError)
+_WITH_OWN_ERRORS = ("catboost", "lightgbm", "narwhals", "polars")
+
 
 class Model(ABC):
     """A user's fitted model. Only `predict` and `fingerprint` are needed; the rest adds speed.
@@ -44,7 +47,7 @@ class Model(ABC):
     squashed: bool = False
     classes: tuple[Any, ...] | None = None
     names: list[str] | None = None
-    spell: Callable[[str], str] = str
+    spell: Callable[[Any], str] = str
     minds_sparsity: bool = False
     two_columns: bool = False
     sources: Array | None = None
@@ -121,7 +124,10 @@ def call(name: str, function: Callable[..., Any], rows: Rows) -> Array:
     """Return (rows, outputs) finite predictions, or raise an error that names the model."""
     try:
         result = function(rows)
-    except Exception as error:  # CatBoost, LightGBM and polars have errors of their own.
+    except Exception as error:
+        package = type(error).__module__.partition(".")[0].lstrip("_")
+        if not (isinstance(error, _REFUSALS) or package in _WITH_OWN_ERRORS):
+            raise
         cause = str(error).strip().split("\n")[0]
         raise ValueError(
             f"{name} cannot predict these rows ({type(error).__name__}: {cause})."

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from asgm._containers import Container, Sparse
+from asgm._containers import Container, Frame, Sparse
 from asgm._models.base import Model, call, widen
 from asgm._models.chain import After, Chain, adapted
 from asgm._models.identity import identify
@@ -54,7 +54,8 @@ class EstimatorModel(Model):
                 f"{name} does not give one score for each class, or for each yes-or-no label. "
                 "Pass a function that returns the scores to explain."
             )
-        self._try_container(schema)
+        if not (first.prefers_pandas and isinstance(schema.container, Frame)):
+            self._try_container(schema)
         if self.classifies:
             answer = call(name, self._is_multilabel, take(schema.probe, slice(2)))
             self.multilabel = several or bool(answer.all())
@@ -105,7 +106,7 @@ class EstimatorModel(Model):
     def _find_columns(self, first: Predictor, background: Rows) -> Array:
         """Return the flat feature behind each column that it takes."""
         if self.names is not None and isinstance(background, pd.DataFrame):
-            position = {first.spell(str(name)): i for i, name in enumerate(background.columns)}
+            position = {first.spell(name): i for i, name in enumerate(background.columns)}
             for name in self.names:
                 if name not in position:
                     raise ValueError(

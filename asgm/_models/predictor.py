@@ -15,7 +15,12 @@ class Predictor:
 
     A classifier's raw output is its margin, and a regressor's is its prediction. An outlier
     detector's is its score. Several yes-or-no labels have one column each, which speaks for yes.
+
+    Attributes:
+        prefers_pandas: Whether any data frame is best given to it as one of pandas'.
     """
+
+    prefers_pandas = False
 
     def __init__(self, fitted: Any) -> None:
         self.fitted = fitted
@@ -47,9 +52,9 @@ class Predictor:
         return {}
 
     @staticmethod
-    def spell(name: str) -> str:
+    def spell(name: Any) -> str:
         """A column's name, as the library records it."""
-        return name
+        return str(name)
 
     @property
     def classifies(self) -> bool:

@@ -22,6 +22,8 @@ _ZERO = float(np.float32(1e-35))
 
 
 class Lightgbm(Predictor):
+    prefers_pandas = True  # Another frame's categories can end the process.
+
     @staticmethod
     def is_model(value: Any) -> bool:
         return isinstance(value, lightgbm.Booster | lightgbm.LGBMModel)
@@ -36,8 +38,8 @@ class Lightgbm(Predictor):
         return None
 
     @staticmethod
-    def spell(name: str) -> str:
-        return name.replace(" ", "_")
+    def spell(name: Any) -> str:
+        return str(name).replace(" ", "_")
 
     @property
     def _bare(self) -> bool:

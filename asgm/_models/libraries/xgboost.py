@@ -23,6 +23,8 @@ _OTHER_LINK = {"reg:logistic", "binary:logistic", "binary:hinge", "multi:softpro
 
 
 class Xgboost(Predictor):
+    prefers_pandas = True
+
     @staticmethod
     def is_model(value: Any) -> bool:
         return isinstance(value, xgboost.Booster | xgboost.XGBModel)
@@ -37,6 +39,10 @@ class Xgboost(Predictor):
         if ours and isinstance(value, xgboost.XGBModel) and value.__sklearn_is_fitted__():
             return value.get_booster(), value.missing
         return None
+
+    @staticmethod
+    def spell(name: Any) -> str:
+        return " ".join(map(str, name)) if isinstance(name, tuple) else str(name)
 
     @property
     def _bare(self) -> bool:
