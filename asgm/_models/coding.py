@@ -65,7 +65,8 @@ class Coding:
         elif self.strict and not all(level in codes for level in levels):
             if not all(str(level).isascii() for level in levels):
                 # XGBoost garbles such names, and then needs them in their fitted order.
-                codes = {level: code for code, level in enumerate(levels[: len(codes)])}
+                count = max(codes.values()) + 1  # Garbled names may be alike.
+                codes = {level: code for code, level in enumerate(levels[:count])}
             _refuse_unknown(column, codes)
         return np.array([*(codes.get(level, np.nan) for level in levels), np.nan])
 
