@@ -15,7 +15,7 @@ class Support:
 
     Attributes:
         low: Each one's least value, with `high` its greatest, for a table. Otherwise
-            they are a standard deviation either side of the mean.
+            they lie either side of the mean, by its standard deviation plus the average one.
         gaps: Whether each was ever missing.
         reach: The greatest `_distance` among those rows.
         margin: The median lead of the predicted class over the next one.
@@ -39,7 +39,7 @@ class Support:
         else:
             filled = np.nan_to_num(x)
             deviation = filled.std(axis=0)
-            deviation += 0.25 * deviation.mean()
+            deviation += deviation.mean()
             low, high = filled.mean(axis=0) - deviation, filled.mean(axis=0) + deviation
             reach = float(_distance(x, low, high).max())
         margin = 0.0
