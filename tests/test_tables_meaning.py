@@ -272,8 +272,9 @@ def test_an_index_is_no_feature(table, label):
     assert "index" in data.warnings[0]
 
 
-@pytest.mark.parametrize("sep", ["\t", ","])
-@pytest.mark.parametrize("at", [[10, 40], [10], [0, 1, 59]])
+@pytest.mark.parametrize(
+    "sep, at", [("\t", [10, 40]), ("\t", [10]), ("\t", [0, 1, 59]), (",", [10])]
+)
 @pytest.mark.parametrize("place", [0, 1, 2])
 def test_a_lone_quote_swallows_no_row(table, sep, at, place):
     rows = [[str(i), "p", "q"] for i in range(60)]
@@ -291,6 +292,24 @@ def test_a_quoted_field_may_span_lines(tmp_path, sep):
     with (tmp_path / "t").open("w", newline="") as file:
         csv.writer(file, delimiter=sep).writerows([["a", "b"], *rows])
     assert Table(tmp_path / "t", ReadOptions()).load().to_numpy().tolist() == rows
+
+
+@pytest.mark.parametrize(
+    "sep, text",
+    [(",", ",\n,"), (",", ",x\n5,y,z\n6,"), (";", ";\n;"), ("\t", "one\ttwo\nthree\tfour")],
+)
+def test_a_valid_field_whose_lines_look_like_rows_keeps_its_meaning(tmp_path, sep, text):
+    rows = [["1", "p", "q"], ["2", text, "r"], ["3", "s", "t"]]
+    with (tmp_path / "t").open("w", newline="") as file:
+        csv.writer(file, delimiter=sep).writerows([["a", "b", "c"], *rows])
+    read = Table(tmp_path / "t", ReadOptions())
+    assert read.load().to_numpy().tolist() == rows
+    assert not any("stray" in note for note in read.notes)
+
+
+def test_two_lone_quotes_between_commas_are_a_field_and_are_announced(table):
+    read = table('a,b\n1,"\n2,"\n3,q\n')
+    assert len(read.load()) == 2 and "join lines 2 to 3" in read.notes[0]
 
 
 def test_quotes_that_may_have_joined_rows_are_announced(table):

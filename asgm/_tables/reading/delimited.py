@@ -82,13 +82,16 @@ class Dialect:
             if odd and all(len(self._plain(text)) == width for text in taken if text.strip()):
                 ends = taken[:1] if failure else [taken[0], taken[-1]]
                 lone = all('"' in self._plain(text) for text in ends)
-                if lone or (self.delimiter == "\t" and '"' in taken[0]):
+                tabs, valid = self.delimiter == "\t", len(row) == width
+                # Valid quoting keeps its meaning, but for lone quotes between tabs: many programs
+                # that write tabs quote nothing.
+                if (tabs and lone) if valid else (lone or (tabs and '"' in taken[0])):
                     row, failure = self._plain(taken[0]), None
                     strays, first_stray = strays + 1, first_stray or line
                     again.extendleft(reversed(taken[1:]))
                     del taken[1:]
                     rows = _reader(feed(), self.delimiter, strict=True)
-                elif len(taken) > 2:
+                elif len(taken) > 2 or (valid and lone):
                     notes.append(
                         f"Quotes join lines {line} to {line + len(taken) - 1} into one row; if "
                         "each line is a row, remove the quotes."
