@@ -72,7 +72,7 @@ def _cause(error: Exception) -> str:
         return "out of memory; use fewer rows, columns or --jobs"
     if isinstance(error, OSError) and error.strerror:
         return f"{error.strerror}: {error.filename}" if error.filename else error.strerror
-    if isinstance(error, ValueError):
+    if isinstance(error, ValueError | ImportError):
         return str(error)
     return f"{type(error).__name__}: {error} (set ASGM_TRACEBACK=1 to see where)"
 

@@ -3,9 +3,7 @@
 import errno
 import json
 import shutil
-import zipfile
 from contextlib import redirect_stderr, redirect_stdout
-from hashlib import sha256
 from importlib.metadata import version
 from io import StringIO
 from types import SimpleNamespace
@@ -13,7 +11,6 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
-import skops.io
 
 from asgm._cli import main
 from asgm._saving.manifest import MANIFEST
@@ -93,7 +90,7 @@ def test_explanations_add_up_to_the_saved_models(job, tmp_path):
     fitted = TableFit.load(job.folder)
     X = encoded(fitted, job.new)
     booster, *others = fitted.saved.members
-    each = [booster.inplace_predict(X), *(model.predict_proba(X)[:, 1] for model in others)]
+    each = [booster.inplace_predict(X), *(m.predict(X, "probability")[:, 1] for m in others)]
     np.testing.assert_allclose(got.prediction_, np.mean(each, axis=0), atol=1e-6)
 
 
@@ -282,18 +279,11 @@ def test_any_damaged_file_is_named(job, tmp_path):
         path.write_bytes(content)
 
 
-def test_only_listed_types_are_loaded(job, tmp_path):
-    for path in job.folder.rglob("*.skops"):
-        assert {n.split(".")[-1] for n in zipfile.ZipFile(path).namelist()} <= {"json", "npy"}
+def test_a_later_format_is_refused(job, tmp_path):
     copy = shutil.copytree(job.folder, tmp_path / "set")
     manifest = json.loads((copy / MANIFEST).read_text())
-    content = skops.io.dumps(SimpleNamespace(a=1))
-    (copy / "models/001.skops").write_bytes(content)
-    manifest["sha256"]["models/001.skops"] = sha256(content).hexdigest()
-    command = ["explain", copy, job.new, "--out", tmp_path / "o.csv"]
-    for change, cause in [({}, "Untrusted types"), ({"version": 99}, "format version 99")]:
-        (copy / MANIFEST).write_text(json.dumps(manifest | change))
-        refused(cause, *command)
+    (copy / MANIFEST).write_text(json.dumps(manifest | {"version": 99}))
+    refused("format version 99", "explain", copy, job.new, "--out", tmp_path / "o.csv")
 
 
 def test_ctrl_c_leaves_everything_as_it_was(job, tmp_path, monkeypatch):

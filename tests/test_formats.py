@@ -1,7 +1,7 @@
 """Folders saved in each released format still open, and give what they gave.
 
 `python tests/test_formats.py` writes the rectifiers of the current format, if they are not there
-yet. The command line's folders were fitted on a generated table, with
+yet. The command line's folders were fitted on generated tables, with
 ``--models 5 --tolerance 1 --missing unknown``, and hold one model of each family.
 """
 
@@ -19,6 +19,7 @@ import torch
 import asgm
 from asgm._cli import main
 from asgm._saving import folder_1, folder_2
+from asgm._saving.folder import VERSION
 from asgm._saving.rectifier import FORMAT
 
 SAVED = Path(__file__).parent / "saved"
@@ -84,11 +85,14 @@ def test_a_released_fit_is_the_same_in_the_current_format(tmp_path):
     again, with_rectifier = folder_2.read(tmp_path)
     assert with_rectifier and (again.schema, again.seed) == (released.schema, released.seed)
     np.testing.assert_array_equal(again.references, released.references)
+    for old, new in zip(released.members[1:], again.members[1:], strict=True):
+        assert old.fingerprint() == new.fingerprint()
 
 
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
 @pytest.mark.parametrize("case", ["classifier", "regression"])
-def test_a_released_command_line_folder_explains_its_rows(case, tmp_path):
-    saved, out = SAVED / "command-line-1", tmp_path / "out.csv"
+def test_a_released_command_line_folder_explains_its_rows(case, version, tmp_path):
+    saved, out = SAVED / f"command-line-{version}", tmp_path / "out.csv"
     flags = ["--keep", "id", "--variance", "--intervals", "--out", out]
     assert main([str(word) for word in ["explain", saved / case, saved / "rows.csv", *flags]]) == 0
     expected = pd.read_csv(saved / f"{case}.csv")

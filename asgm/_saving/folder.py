@@ -1,6 +1,9 @@
 """The folder that ``asgm fit`` writes: the writer of today's version, and a reader for each."""
 
+from json import JSONDecodeError
 from pathlib import Path
+
+from safetensors import SafetensorError
 
 from asgm._saving import folder_1, folder_2, manifest
 from asgm._saving.folder_1 import SavedFit
@@ -21,4 +24,8 @@ def read(path: Path) -> tuple[SavedFit, bool]:
             "upgrade asgm"
         )
     manifest.verify(path)
-    return _READERS[version](path)
+    try:
+        return _READERS[version](path)
+    except (LookupError, TypeError, JSONDecodeError, SafetensorError) as error:
+        cause = f"set.json or references.safetensors is not as asgm writes it ({error!r})"
+        raise manifest.damaged(path, cause) from error

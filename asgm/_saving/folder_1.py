@@ -1,20 +1,20 @@
 """Version 1 of the command line's folder. Nothing in it is pickled."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from zipfile import ZIP_DEFLATED
 
 import numpy as np
 import safetensors.numpy
-import sklearn
-import skops.io
-import xgboost
 
 from asgm._rows import Array
 from asgm._saving.keys import fields
 from asgm._saving.manifest import damaged
+from asgm._saving.models import booster, skops_file
+from asgm._saving.models.convert import to_plain
+from asgm._saving.models.plain import PlainModel
 from asgm._tables.reading.columns import Column
 from asgm._tables.reading.dataset import TableSchema
 
@@ -26,12 +26,6 @@ _COLUMN = {
     "whole": "whole",
     "largest": "largest",
 }
-# Beyond what skops trusts by itself. Never take this list from the file.
-_TRUSTED = [
-    "numpy.dtype",
-    "sklearn.neural_network._stochastic_optimizers.AdamOptimizer",
-    "sklearn.tree._tree.Tree",
-]
 
 
 @dataclass(frozen=True)
@@ -39,7 +33,7 @@ class SavedFit:
     """What ``asgm fit`` learnt, apart from its rectifier.
 
     Attributes:
-        members: The fitted models.
+        members: XGBoost boosters and instances of `PlainModel`.
         references: (references, features).
     """
 
@@ -52,8 +46,9 @@ class SavedFit:
 def read(folder: Path) -> tuple[SavedFit, bool]:
     """Return what the folder holds, and whether it has a rectifier too."""
     settings = json.loads((folder / "set.json").read_bytes())
-    members, references = read_models(folder, settings), read_references(folder)
+    references = read_references(folder, len(settings["schema"]["features"]))
     schema = _read_schema(settings["schema"], references)
+    members = read_models(folder, settings["models"], schema, references, _read_skops)
     return SavedFit(schema, members, references, settings["seed"]), settings["rectifier"]
 
 
@@ -69,47 +64,43 @@ def _read_schema(described: dict[str, Any], references: Array) -> TableSchema:
     return TableSchema(**fields(described, _SCHEMA), target=target, features=features)
 
 
-def write_references(folder: Path, references: Array) -> None:
-    content = safetensors.numpy.save({"rows": np.ascontiguousarray(references)})
-    (folder / "references.safetensors").write_bytes(content)
+def _read_skops(name: str, content: bytes, features: int, classes: int) -> PlainModel:
+    return to_plain(skops_file.read(content), features, classes)
 
 
-def read_references(folder: Path) -> Array:
-    return safetensors.numpy.load((folder / "references.safetensors").read_bytes())["rows"]
+def read_references(folder: Path, features: int) -> Array:
+    rows = safetensors.numpy.load((folder / "references.safetensors").read_bytes())["rows"]
+    if rows.shape[1:] != (features,):
+        raise damaged(folder, "references.safetensors does not match the columns in set.json")
+    return rows
 
 
-def write_models(folder: Path, members: list[Any]) -> dict[str, Any]:
-    """Write the models, and return the keys of set.json that `read_models` needs."""
-    (folder / "models").mkdir()
-    names = []
-    for number, model in enumerate(members):
-        if isinstance(model, xgboost.Booster):
-            name, content = f"models/{number:03d}.ubj", bytes(model.save_raw("ubj"))
-        else:
-            name, content = (
-                f"models/{number:03d}.skops",
-                skops.io.dumps(model, compression=ZIP_DEFLATED),
-            )
-        (folder / name).write_bytes(content)
-        names.append(name)
-    return {"models": names, "scikit-learn": sklearn.__version__}
+def read_models(
+    folder: Path,
+    names: list[str],
+    schema: TableSchema,
+    references: Array,
+    read_plain: Callable[[str, bytes, int, int], PlainModel],
+) -> list[Any]:
+    """Read each model, and try it on the references."""
+    members: list[Any] = []
+    for name in names:
+        content = (folder / name).read_bytes()
+        try:
+            if name.endswith(".ubj"):
+                members.append(booster.read(content, len(schema.features)))
+            else:
+                members.append(read_plain(name, content, len(schema.features), schema.classes))
+                _try(members[-1], references)
+        except booster.NewerBooster as error:
+            raise ValueError(f"{folder} {error}") from error
+        except Exception as error:  # whatever a library makes of the bytes
+            raise damaged(folder, f"{name} is not a model that asgm saves ({error})") from error
+    return members
 
 
-def read_models(folder: Path, settings: dict[str, Any]) -> list[Any]:
-    used = settings["scikit-learn"]
-    if used.split(".")[:2] != sklearn.__version__.split(".")[:2]:
-        raise ValueError(
-            f"{folder} was fitted with scikit-learn {used}, and {sklearn.__version__} may misread "
-            f"its models; fit again, or install scikit-learn=={used}"
-        )
-    return [_load_model(folder, name) for name in settings["models"]]
-
-
-def _load_model(folder: Path, name: str) -> Any:
-    content = (folder / name).read_bytes()
-    try:
-        if name.endswith(".ubj"):
-            return xgboost.Booster({"nthread": 1}, model_file=bytearray(content))
-        return skops.io.loads(content, trusted=_TRUSTED)
-    except Exception as error:  # an untrusted type, or whatever the library makes of the bytes
-        raise damaged(folder, f"{name} is not a model that asgm saves ({error})") from error
+def _try(model: PlainModel, references: Array) -> None:
+    with np.errstate(all="ignore"):
+        predicted = model.predict(references, model.units[0])
+    if predicted.shape != (len(references), model.outputs) or not np.isfinite(predicted).all():
+        raise ValueError("it does not predict the target")

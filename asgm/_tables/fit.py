@@ -51,7 +51,7 @@ def fit_table(
         for leak in training.find_leaks(data)
     )
     trained = _train(data, settings, journal)
-    members = [candidate.model for candidate in trained.kept]
+    members = [training.for_saving(candidate, data) for candidate in trained.kept]
     references = training.choose_references(data, REFERENCES)
     fitted = TableFit(
         SavedFit(data.schema, members, references, settings.seed), settings.jobs, progress=None

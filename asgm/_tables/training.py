@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import sklearn
 import xgboost
 from joblib import Parallel, delayed, parallel_config
 from sklearn import ensemble, linear_model, metrics, neural_network, tree
@@ -17,6 +18,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from asgm._rows import Array
+from asgm._saving.models.convert import to_plain
 from asgm._tables.reading.dataset import TableSchema, TrainingTable
 
 METRICS = {"binary": "ROC AUC", "multiclass": "accuracy", "regression": "R²"}
@@ -103,6 +105,22 @@ def train_set(
     for candidate in good[:size]:
         candidate.kept = True
     return Trials(tried, within, noise, _baseline(schema, y_test), test)
+
+
+def for_saving(candidate: Candidate, data: TrainingTable) -> Any:
+    """Return a booster as it is, and any other model as plain arrays that predict as it does."""
+    if isinstance(candidate.model, xgboost.Booster):
+        return candidate.model
+    schema = data.schema
+    rows = np.vstack([data.X[:: 1 + len(data.X) // 2000], np.full(len(schema.features), np.nan)])
+    own = _predict(candidate.model, rows).reshape(len(rows), -1)
+    plain = to_plain(candidate.model, len(schema.features), schema.classes)
+    if not np.abs(plain.predict(rows, plain.units[0]) - own).max() <= 1e-6 * np.abs(own).max():
+        raise ValueError(
+            f"this asgm cannot save the {candidate.family} models of scikit-learn "
+            f"{sklearn.__version__}; upgrade asgm, or leave that family out of --families"
+        )
+    return plain
 
 
 def find_leaks(data: TrainingTable) -> list[str]:
@@ -285,7 +303,10 @@ def _linear(schema: TableSchema, rows: int, rng: np.random.Generator) -> Any:
     penalty = 10 ** rng.uniform(-1, 1)
     if schema.task == "regression":
         return _scaled(schema, linear_model.Ridge(alpha=penalty))
-    return _scaled(schema, linear_model.LogisticRegression(C=1 / penalty))
+    model = linear_model.LogisticRegression()
+    # scikit-learn 1.10 replaces C by its inverse.
+    setting = {"alpha": penalty} if "alpha" in model.get_params() else {"C": 1 / penalty}
+    return _scaled(schema, model.set_params(**setting))
 
 
 def _scaled(schema: TableSchema, model: Any) -> Any:

@@ -17,6 +17,13 @@ from asgm._models.sums import Form, Sum, Tree
 from asgm._outputs import Unit
 from asgm._rows import Array, Rows
 
+VERSION = tuple(int(part) for part in xgboost.__version__.split(".")[:2])
+if VERSION < (3, 1):
+    raise ImportError(
+        f"asgm needs XGBoost 3.1 or later, since {xgboost.__version__} misreads newer models and "
+        "recoded categories. Run: pip install 'xgboost>=3.1'"
+    )
+
 _LOG_LINK = {"count:poisson", "reg:gamma", "reg:tweedie", "survival:cox", "survival:aft"}
 _OTHER_LINK = {"reg:logistic", "binary:logistic", "binary:hinge", "multi:softprob", "multi:softmax"}
 

@@ -39,6 +39,11 @@ class TableSchema:
     shown: list[int]
     missing: list[str]
 
+    @property
+    def classes(self) -> int:
+        """Their number; 0 for regression."""
+        return 0 if self.task == "regression" else len(self.target.levels)
+
 
 @dataclass
 class TrainingTable:
