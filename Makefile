@@ -1,12 +1,13 @@
 # CHAPTER picks chapters by number or name (default: all); PARAMETERS overrides their parameters.
 #   make chapter CHAPTER=05 PARAMETERS="datasets=[fashion-mnist] n_models=12"
 PYTHON ?= python3
+NEW_PYTHON ?= python3.12
 JOBS ?= 2
 BIN := .venv/bin
 BOOK := $(BIN)/python -m asgm.study.book
 STAMP := { echo "$(CURDIR)"; cat requirements.lock; }
 
-.PHONY: book html chapter notebooks references prose drift test benchmark venv
+.PHONY: book html chapter notebooks references prose drift test versions oldest newest benchmark venv
 # A path in PARAMETERS may hold brackets, which the shell must not expand.
 .SHELLFLAGS := -fc
 
@@ -52,6 +53,28 @@ test: venv
 	data=$$(mktemp -d) && trap 'rm -rf "$$data"' EXIT && \
 	ASGM_DATA="$$data" ASGM_CACHE="$$data/results" \
 	$(BIN)/python -m pytest --nbval -n $(JOBS) --dist loadfile --durations 10
+
+# Run the tests that meet other libraries on the oldest allowed versions (PYTHON should be 3.11), and
+# on the newest. Each side has its own environment in _build/versions.
+versions: oldest newest
+
+VERSIONS := _build/versions
+TESTS ?= $(patsubst %,tests/test_%.py,formats saved_models tables_training cli libraries model_mix deep)
+oldest: RESOLVE = --resolution lowest-direct
+oldest: INTERPRETER = $(PYTHON)
+newest: RESOLVE = --resolution highest
+newest: INTERPRETER = $(NEW_PYTHON)
+oldest newest: export OMP_NUM_THREADS ?= 1
+oldest newest: $(VERSIONS)/uv/bin/uv
+	$< venv --quiet --clear --python $(INTERPRETER) $(VERSIONS)/$@
+	$< pip install --python $(VERSIONS)/$@ $(RESOLVE) \
+		-r pyproject.toml --extra tables --extra methods --group versions
+	$< pip install --quiet --python $(VERSIONS)/$@ --no-deps --editable .
+	$(VERSIONS)/$@/bin/python -m pytest -q --tb=short --disable-warnings $(TESTS)
+
+$(VERSIONS)/uv/bin/uv:
+	$(PYTHON) -m venv $(VERSIONS)/uv
+	$(VERSIONS)/uv/bin/python -m pip install --quiet "uv>=0.8"
 
 # Time asgm beside other libraries.
 benchmark: venv
