@@ -59,7 +59,7 @@ test: venv
 versions: oldest newest
 
 VERSIONS := _build/versions
-TESTS ?= $(patsubst %,tests/test_%.py,formats saved_models tables_training cli libraries model_mix deep)
+TESTS ?= $(patsubst %,tests/test_%.py,formats saved_models tables_training cli libraries model_mix containers serving deep)
 oldest: RESOLVE = --resolution lowest-direct
 oldest: INTERPRETER = $(PYTHON)
 newest: RESOLVE = --resolution highest

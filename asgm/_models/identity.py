@@ -105,6 +105,8 @@ def _library(module: str) -> tuple[str, str]:
 
 def _definition(value: Any) -> Any:
     module = value.__module__ or ""
+    if module == "_loss":  # What scikit-learn 1.6 calls one of its compiled modules.
+        module = "sklearn._loss"
     owner = getattr(value, "__self__", None)
     if owner is not None and not isinstance(owner, types.ModuleType):
         return value.__name__, owner
