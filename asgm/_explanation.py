@@ -85,9 +85,9 @@ class Explanation:
             half_width = student(self.error, known.models, level)
         elif known.around_set is None:
             raise ValueError(
-                "This result has no interval for its own set. Get one from Rectifier.explain, or "
-                "from two pairs or more for each model. For what survives retraining, pass "
-                "of='population'."
+                "For what survives retraining, pass of='population'. The standard explanation "
+                "needs no interval for its own set, and an estimate has one only from "
+                "Rectifier.explain, or from pairs= with two or more for each model."
             )
         else:
             half_width = known.around_set(level).reshape(self.values.shape)

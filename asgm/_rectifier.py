@@ -10,6 +10,7 @@ import numpy as np
 
 from asgm._engine.designs import OwnReferences
 from asgm._engine.engine import Engine
+from asgm._engine.findings import SHARED_ORDERS
 from asgm._explanation import Explanation
 from asgm._modelset import ModelSet, check_seed, engine_of
 from asgm._rectify import applying, fitting
@@ -21,7 +22,6 @@ from asgm._rows import Array, Arrays, Rows
 from asgm._saving import rectifier as saving
 from asgm._saving import sets
 from asgm._saving.rectifier_2 import pack_learned, unpack_learned
-from asgm._uncertainty import ONE_MODEL, Uncertainty
 from asgm.exceptions import NoGainWarning, UnfamiliarInputWarning
 
 
@@ -82,6 +82,10 @@ class Rectifier:
         design = source.design(
             None if pairs is not None and budget == 1 else budget, pairs, sampling, seed
         )
+        if label_budget is not None and isinstance(design, OwnReferences):
+            raise ValueError(
+                'With pairs or budget="auto", labels are cheap. Leave label_budget out.'
+            )
         engine.grid.cells(label_budget, "label_budget")
         settings = Settings(budget, sampling, network, label_budget, seed, dropout, steps, pairs)
         self._sampler = Sampler(engine, source, design, settings)
@@ -171,16 +175,9 @@ class Rectifier:
             base = engine.base(engine.grid.whole())
         else:
             base = sampler.source.base(sampler.design)
-        known = Uncertainty(len(engine), around_set=result.half_width)
-        if len(engine) == 1:
-            known = replace(known, unknown=ONE_MODEL)
-            return engine.explanation(X, rows, columns, base, result.values, None, None, known)
-        noise = np.square(result.own_error())
-        error = np.sqrt(result.variance / len(engine) + noise)
-        known = replace(known, noise=float(np.mean(noise, where=np.isfinite(noise))))
-        return engine.explanation(
-            X, rows, columns, base, result.values, result.variance, error, known
-        )
+        shared_orders = engine.random and not isinstance(sampler.design, OwnReferences)
+        found = result.findings(SHARED_ORDERS if shared_orders else None)
+        return engine.explanation(X, rows, columns, base, result.values, found)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write a folder of safetensors and JSON. The models and the background are not in it."""
@@ -252,8 +249,8 @@ class Rectifier:
 
 def _warn_if_doubtful(in_targets: Array, in_all: Array) -> None:
     effect = (
-        "are unlike those that the rectifier was fitted for. They get the plain estimate, with its "
-        "own wider variance and intervals."
+        "are unlike those that the rectifier was fitted for. They get the plain estimate that it "
+        "starts from, with a variance and intervals that do not rest on the network."
     )
     if count := np.sum(in_targets < 0.5):
         message = f"{count} of the targets {effect} Pass such targets to fit()."

@@ -40,6 +40,17 @@ def blocks(length: int, size: int) -> list[slice]:
     return [slice(start, start + size) for start in range(0, length, size)]
 
 
+def equal_to_first(rows: Rows, others: Rows) -> Array:
+    """Return (rows, flat features): where they equal the others' first. A gap equals a gap."""
+    a, b = (
+        np.where(part.isna(), np.nan, part.to_numpy(object))
+        if isinstance(part, pd.DataFrame)
+        else part.reshape(len(part), -1)
+        for part in (rows, take(others, slice(1)))
+    )
+    return (a == b) | ((a != a) & (b != b))
+
+
 def columns_of(frame: pd.DataFrame) -> list[Any]:
     """Return each column as a NumPy array or one of pandas' own. They must not be changed."""
     if hasattr(frame, "_iter_column_arrays"):  # For one row, thirty times as fast.

@@ -33,8 +33,7 @@ class Uncertainty:
         """Say where the error comes from, and what would halve it."""
         if error is None:
             return f"The error against the population is unknown: {self.unknown}."
-        known = error[np.isfinite(error)]
-        total = float(np.square(known, dtype=float).mean()) if known.size else math.inf
+        total = float(np.square(error, dtype=float).mean())
         lines = [
             f"Standard error against the population: {math.sqrt(total):.3g} (root mean square)."
         ]
@@ -47,7 +46,7 @@ class Uncertainty:
                 f"and {share:.0%} from too few pairs."
             )
             if share > 0.5:
-                lines.append('Buy pairs first: budget="auto" chooses how many.')
+                lines.append("Buy pairs first: four times as many, with pairs=, halve their part.")
         lines.append(f"{4 * self.models} models, with as many pairs for each, would halve it.")
         lines.append(
             "It leaves out new training data, the choice of background, and DeepSHAP's distance "

@@ -54,9 +54,11 @@ def test_the_ratios_are_those_of_the_work_that_they_name(clock):
 
 def test_memory_leaves_out_the_result(monkeypatch):
     monkeypatch.setattr(measure, "peak", lambda job: (job(), 10))
-    one_array = 100 * 784 * 4 / 1e6  # Only the standard explanation has a variance too.
+    one_array = (
+        100 * 784 * 4 / 1e6
+    )  # Only the standard explanation has a variance and an error too.
     beyond = benchmark.memory(quick=True)["beyond it, MB"]
-    np.testing.assert_allclose(beyond, [10 - one_array, 10 - 2 * one_array])
+    np.testing.assert_allclose(beyond, [10 - one_array, 10 - 3 * one_array])
 
 
 def test_the_command_prints_the_table(clock, capsys):

@@ -111,6 +111,14 @@ def test_intervals_and_variances_are_about_those_of_the_saved_models(job, tmp_pa
     assert np.mean((predicted - variance) ** 2) < 0.7 * variance.var()
 
 
+def test_rows_far_from_the_fit_are_reported_once(job, tmp_path, monkeypatch):
+    monkeypatch.setattr(explain, "CHUNK_ROWS", 2)
+    job.frame[:6].assign(prediction=1000).to_csv(tmp_path / "far.csv", index=False)
+    for table, count in [(job.new, 0), (tmp_path / "far.csv", 1)]:
+        said = run("explain", job.folder, table, "--out", tmp_path / "o.csv").err
+        assert said.count("plain estimate") == count
+
+
 def test_a_row_ignores_its_file_and_its_chunk(job, tmp_path, monkeypatch):
     clean = explained(job.folder, job.new, tmp_path / "a.csv")
     other = job.frame[:12].iloc[::-1, ::-1].drop(columns="label").assign(more=1)

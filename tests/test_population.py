@@ -1,5 +1,6 @@
 """Each model's own references, and the error against the population of models."""
 
+import copy
 import warnings
 
 import numpy as np
@@ -216,6 +217,35 @@ def test_a_long_job_names_auto_before_it_starts(monkeypatch):
         monkeypatch.setattr(sweep.DeepExplainer, "attribute", lambda *_: pytest.fail("it started"))
         with pytest.raises(SlowMethodWarning, match='about 5 minutes.*budget="auto"'):
             models.explain(X)
+
+
+def test_a_rare_value_that_no_sample_holds_is_allowed_for():
+    background, new = BACKGROUND[:, :3].copy(), X[:, :3] * [1, 1, 0]
+    background[:, 2] = np.arange(500) == 7
+    fitted = [lambda x, w=w: w * x[:, 0] * x[:, 1] + 5 * w * x[:, 2] for w in (0.9, 1, 1.1)]
+    result = asgm.ModelSet(fitted, background).explain(new, pairs=12)
+    assert not result.values[:, 2].any()
+    for of in ("set", "population"):
+        assert (result.interval(of=of)[0][:, 2] < -5 / 500).all()
+
+
+def test_auto_spends_for_the_neediest_of_several_values():
+    def fitted(scale):
+        weights = np.random.default_rng(0).normal(1, [0.3, 3], (10, 2))
+        return [lambda x, w=w: w * np.c_[x[:, 0] * x[:, 1], scale * x[:, 2]] for w in weights]
+
+    def pairs(scale):
+        regression = LinearRegression().fit(BACKGROUND, fitted(scale)[0](BACKGROUND))
+        return asgm.ModelSet([regression, *fitted(scale)], BACKGROUND)._engine._auto_pairs
+
+    assert min(pairs(1e3), pairs(1e-3)) > 12
+
+
+def test_a_copied_set_of_trees_explains_as_before():
+    models = asgm.ModelSet(forests(2), BACKGROUND)
+    for options in ({}, {"budget": "auto"}, {"pairs": 4}):
+        again = copy.deepcopy(models).explain(X, **options)
+        np.testing.assert_array_equal(again.values, models.explain(X, **options).values)
 
 
 def test_gain_allows_for_a_stand_ins_noise():

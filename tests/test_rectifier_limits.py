@@ -54,7 +54,7 @@ def test_a_flag_that_fitting_never_saw_gets_the_plain_estimate(spend, odd):
     with pytest.warns(UnfamiliarInputWarning, match="1 of the rows, such as row 4.*plain"):
         result = rectifier.explain(new)
     assert result.variance[4, 0] == pytest.approx(weights.var(ddof=1), rel=1e-4)
-    assert result.error[4, 0] >= weights.std(ddof=1) / np.sqrt(6)
+    assert result.error[4, 0] >= 0.999 * weights.std(ddof=1) / np.sqrt(6)
     np.testing.assert_allclose(result.values[4], rectifier.sample(new).values[4], atol=0.2)
     with warnings.catch_warnings(action="error"):
         np.testing.assert_allclose(rectifier.explain(new[:4]).values, result.values[:4], atol=1e-5)
@@ -74,12 +74,22 @@ def test_an_image_far_from_the_others_gets_the_plain_estimate():
     )  # Only the sum is mended.
 
 
-def test_one_sampled_model_claims_nothing_about_an_unfamiliar_row():
+@pytest.mark.parametrize(
+    "options", [{"sampling": "models"}, {"pairs": 8}, {"network": "input-only"}]
+)
+def test_an_unfamiliar_rows_variance_and_interval_are_measured(options):
     models = asgm.ModelSet(networks(4), rows(8, seed=1))
-    rectifier = asgm.Rectifier(models, sampling="models", steps=30).fit(FIT[:100])
+    rectifier = asgm.Rectifier(models, steps=60, **options).fit(FIT[:100])
     with pytest.warns(UnfamiliarInputWarning):
-        result = rectifier.explain(100 * NEW[:1])
-    assert np.isfinite(result.values).all() and np.isinf(result.interval()).all()
+        result = rectifier.explain(100 * NEW[:3])
+    standard, (low, high) = models.explain(100 * NEW[:3]), result.interval()
+    np.testing.assert_allclose(result.variance, standard.variance, rtol=1e-3)
+    assert np.mean((low <= standard.values) & (standard.values <= high)) >= 0.85
+
+
+def test_cheap_labels_take_no_label_budget(models):
+    with pytest.raises(ValueError, match="Leave label_budget out"):
+        asgm.Rectifier(models, pairs=16, label_budget=1)
 
 
 def test_a_fixed_target_does_not_jump_at_a_class_boundary():

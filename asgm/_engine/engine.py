@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -11,6 +10,7 @@ import pandas as pd
 
 from asgm._engine import cautions, spending
 from asgm._engine.designs import Cells, Design, OwnReferences, Whole
+from asgm._engine.findings import Findings, findings
 from asgm._engine.grid import Grid
 from asgm._engine.moments import Moments
 from asgm._engine.runner import Runner
@@ -19,14 +19,9 @@ from asgm._explainers.base import Explainer
 from asgm._explainers.choose import choose
 from asgm._explanation import Explanation
 from asgm._outputs import Outputs
-from asgm._rows import Array, Rows, take
-from asgm._uncertainty import ONE_MODEL, Uncertainty, student
+from asgm._rows import Array, Rows, equal_to_first, take
 
 _TRIAL_ROWS = 16
-_SHARED_ORDERS = (
-    "The models share their permutations, so this error leaves out the noise of those. "
-    'budget="auto" gives each model its own, and counts it.'
-)
 
 
 class Engine:
@@ -36,6 +31,7 @@ class Engine:
         models: The adapted models.
         methods: The name of each one's explainer.
         additive: Whether the standard explanation sums to the prediction less the base value.
+        random: Whether any explainer draws at random.
     """
 
     def __init__(
@@ -54,6 +50,7 @@ class Engine:
         self.models = [explainer.model for explainer in explainers]
         self.methods = [explainer.name for explainer in explainers]
         self.additive = all(explainer.additive for explainer in explainers)
+        self.random = any(explainer.random for explainer in explainers)
         background = self.schema.background
         self.grid = Grid(len(explainers), len(background), background)
         self._explainers = explainers
@@ -164,6 +161,8 @@ class Engine:
             columns = self.columns(rows, None, self.at_references[:, chosen[: len(rows)]].mean(0))
         else:
             columns = np.arange(len(rows)) % self.outputs.count
+        # Several values may each have a scale of their own, so the neediest decides.
+        groups = columns * (not self.outputs.classifies)
         seed = (self.seed, 3)
 
         def trial(pairs: int) -> Moments:
@@ -173,11 +172,14 @@ class Engine:
                 rows, columns, spending.draw([pairs] * len(self), whole, self._orders, seed)
             )
 
-        return spending.enough(trial, len(self))
+        return spending.enough(trial, len(self), groups)
 
     def run(self, rows: Rows, columns: Array, design: Design) -> Moments:
         """Compute a design's cells."""
-        return self._runner.run(rows, columns, design)
+        check = None
+        if isinstance(design, Whole) and len(design.chosen) == len(self):
+            check = partial(cautions.check_time, self._explainers, rows, columns)
+        return self._runner.run(rows, columns, design, check)
 
     def run_each(self, rows: Rows, columns: Array, models: Any) -> Array:
         """Explain some models against every reference, as (models, rows, players)."""
@@ -192,13 +194,11 @@ class Engine:
             wanted = target is None and self.outputs.classifies and self.outputs.count > 2
             predicted = self.predict(rows) if wanted else None
             columns = self.columns(rows, target, predicted)
-        check = None
-        if isinstance(design, Whole) and len(design.chosen) == len(self):
-            check = partial(cautions.check_time, self._explainers, rows, columns)
-        moments, base = self._runner.run(rows, columns, design, check), self.base(design)
+        moments, base = self.run(rows, columns, design), self.base(design)
         self.restore_sum(moments, rows, columns, design, predicted)
-        found = self._findings(moments, design)
-        return self.explanation(X, rows, columns, base, moments.mean, *found)
+        random = any(self._explainers[model].random for model in design.models)
+        found = findings(moments, design, random=random, unseen=self._unseen(design))
+        return self.explanation(X, rows, columns, base, moments.mean, found)
 
     def restore_sum(
         self, moments: Moments, rows: Rows, columns: Array, design: Design, predicted: Array | None
@@ -209,32 +209,24 @@ class Engine:
             total = change[np.arange(len(rows)), columns]
             spending.restore_sum(moments.mean, total, moments.noise, moments.squares)
 
-    def _findings(self, moments: Moments, design: Design) -> tuple[Any, Any, Uncertainty]:
-        """Return the variance between the models, the error, and what else is known of that."""
-        used, noise = len(design.models), moments.mean_noise()
-        known = Uncertainty(used)
-        if isinstance(design, Cells):
-            unknown = (
-                "a numeric budget deals one set of references out among the models, so their "
-                'estimates are not independent. Use budget="auto" or pairs='
-            )
-            return None, None, replace(known, unknown=unknown)
-        if noise is not None:
-            around_set = partial(student, np.sqrt(noise / used), used + 1)
-            known = replace(known, noise=float(noise.mean()) / used, around_set=around_set)
-        if used == 1:
-            return None, None, replace(known, unknown=ONE_MODEL)
-        total = moments.into_unbiased_variance(used)
-        error = total / used
-        np.sqrt(error, out=error)
-        if isinstance(design, Whole):
-            shared = any(self._explainers[model].random for model in design.chosen)
-            return (
-                total,
-                error,
-                replace(known, noise=0.0, caveat=_SHARED_ORDERS if shared else None),
-            )
-        return None if noise is None else np.maximum(total - noise, 0), error, known
+    def _unseen(self, design: Design) -> Any:
+        """A rare value that no sample holds may move a mean by its share of the outputs' range.
+
+        DeepSHAP needs no such allowance, since its correction knows the whole background.
+        """
+        if not (isinstance(design, OwnReferences) and self.additive):
+            return 0.0
+        drawn = [
+            p for own, name in zip(design.samples, self.methods) if name != "deep" for p in own
+        ]
+        if not drawn:
+            return 0.0
+        sampled = take(self.schema.background, np.concatenate(drawn))
+        if not (constant := equal_to_first(sampled, sampled).all(axis=0)).any():
+            return 0.0
+        others = 1 - equal_to_first(self.schema.background, sampled).mean(axis=0)
+        share = self.schema.players.total((others * constant)[None])[0]
+        return np.square(share * np.ptp(self.at_references, axis=1).max())
 
     def explanation(
         self,
@@ -243,14 +235,12 @@ class Engine:
         columns: Array,
         base: Array,
         values: Array,
-        variance: Array | None,
-        error: Array | None,
-        uncertainty: Uncertainty,
+        found: Findings,
     ) -> Explanation:
         """Give (rows, players) arrays their shape, names and index. `base` is (outputs,)."""
         if isinstance(X, pd.DataFrame) and isinstance(rows, pd.DataFrame):
             rows = rows.set_axis(X.index)
-        players = self.schema.players
+        players, (variance, error, uncertainty) = self.schema.players, found
         return Explanation(
             values=values.reshape(-1, *players.shape),
             base_values=base[columns],

@@ -55,19 +55,23 @@ def order(predictions: Array) -> Array:
     return np.lexsort((predictions.max(axis=1), predictions.argmax(axis=1)))
 
 
-def enough(trial: Callable[[int], Moments], models: int) -> int:
+def enough(trial: Callable[[int], Moments], models: int, groups: Array) -> int:
     """Find the pairs for each model that bring its noise down to `NOISE_SHARE`.
 
     Args:
         trial: Explains a few rows of the background with so many pairs for each model.
+        groups: (rows,) which of those rows are judged together.
     """
     pairs = FEWEST_PAIRS
     while models > 1:
         moments = trial(pairs)
-        noise = float(np.mean(np.asarray(moments.mean_noise())))
-        between = float(unbiased(moments.variance(), models).mean()) - noise
-        if noise <= between or noise == 0:  # Only then is the difference worth trusting.
-            needed = pairs * noise / (NOISE_SHARE * between) if noise else 0
+        noise, total = np.asarray(moments.mean_noise()), unbiased(moments.variance(), models)
+        shares = [
+            noise[own].mean() / (total[own].mean() - noise[own].mean()) if noise[own].any() else 0
+            for own in (groups == group for group in np.unique(groups))
+        ]
+        if all(0 <= share <= 1 for share in shares):  # Only then is the difference worth trusting.
+            needed = pairs * max(shares) / NOISE_SHARE
             return int(np.clip(2 * math.ceil(needed / 2), FEWEST_PAIRS, MOST_PAIRS))
         if (pairs := 4 * pairs) > MOST_PAIRS:
             break

@@ -29,7 +29,7 @@ class SumExplainer(ShapleyExplainer):
     """
 
     compiled = True
-    _sum: Any
+    _sum: Any = None
 
     def __init__(self, model: Model, schema: Schema, output: Unit, peers: int) -> None:
         if model.form == "trees" and find_spec("numba") is None:
@@ -42,26 +42,24 @@ class SumExplainer(ShapleyExplainer):
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("_sum", "_trees")}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _sum=None)
-
     def fingerprint(self) -> str:
         return "sum 1"
 
     def attribute(self, rows: Rows, target: Array, references: References) -> Array:
-        if self._sum is None:
-            self._read()
+        self._read()
         if len(rows) <= _SERVED_ROWS and self._is_familiar(rows, references.pool):
             return self._values(rows, target, references)
         return super().attribute(rows, target, references)
 
     def whole_pairs(self) -> float:
+        self._read()
         if self._trees is None:
             return 0
         count = len(self.schema.background)
         return 0 if self._trees.is_quick(count) else count
 
     def seconds(self, rows: Rows, target: Array) -> float:
+        self._read()
         if self._trees is None:
             return 0
         return self._trees.seconds(len(rows), len(self.schema.background))
@@ -76,6 +74,9 @@ class SumExplainer(ShapleyExplainer):
         return known and pool is self.schema.background
 
     def _read(self) -> None:
+        """Read the model, unless that has been done since this object was made or copied."""
+        if self._sum is not None:
+            return
         read = self.model.as_sum(self.output)
         self._players = self.schema.players.of_feature[read.columns]
         self._trees = None

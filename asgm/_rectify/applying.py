@@ -1,15 +1,16 @@
 """Apply what was learnt, and fall back on the plain estimate where it cannot be trusted."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from asgm._engine.findings import Findings
 from asgm._engine.moments import unbiased
 from asgm._rectify import calibration
 from asgm._rectify.inputs import Sampler
 from asgm._rectify.learned import Learned
 from asgm._rows import Array, Rows, blocks, take
-from asgm._uncertainty import student
+from asgm._uncertainty import ONE_MODEL, Uncertainty, student
 
 _BLOCK_ROWS = 3000
 
@@ -20,9 +21,9 @@ class Rectified:
 
     Attributes:
         size: The predicted size of the network's error, which `scores` calibrate.
-        plain_error: The standard error of the plain estimate, for the rows in `doubtful`.
+        plain_error: The standard error of the plain estimate, for the rows in `doubtful` alone.
         trust: (rows,) the weight of the network, against the plain estimate.
-        sampled: The number of models behind the plain estimate.
+        models: The size of the set.
     """
 
     values: Array
@@ -31,7 +32,7 @@ class Rectified:
     plain_error: Array
     trust: Array
     scores: Array
-    sampled: int
+    models: int
 
     @property
     def doubtful(self) -> Array:
@@ -45,12 +46,17 @@ class Rectified:
                 f"level={level} needs more than the {len(self.scores)} held-out values that the "
                 "rectifier was calibrated on. Lower it, or fit on more inputs."
             )
-        return self._blend(factor * self.size, student(self.plain_error, self.sampled, level))
+        return self._blend(factor * self.size, student(self.plain_error, self.models, level))
 
-    def own_error(self) -> Array:
-        """The standard error against the standard explanation."""
+    def findings(self, caveat: str | None) -> Findings:
+        """The error against the population is that of the set, and the rectifier's own on top."""
+        known = Uncertainty(self.models, around_set=self.half_width, caveat=caveat)
+        if self.models == 1:
+            return Findings(None, None, replace(known, unknown=ONE_MODEL))
         typical = np.sqrt(np.square(self.scores).mean()) if len(self.scores) else 0
-        return self._blend(typical * self.size, self.plain_error)
+        noise = np.square(self._blend(typical * self.size, self.plain_error))
+        known = replace(known, noise=float(noise.mean()))
+        return Findings(self.variance, np.sqrt(self.variance / self.models + noise), known)
 
     def _blend(self, networks: Array, plain: Array) -> Array:
         trust = self.trust[self.doubtful, None]
@@ -69,7 +75,6 @@ def apply(
     """Work through blocks of rows. `trust` is that in the targets, and is lowered for odd rows."""
     engine, support, helps = sampler.engine, learned.support, learned.report.helps
     exact = sampler.source is engine and sampler.is_exact
-    sampled = len(sampler.design.models)
     results: list[Array] = []
     plain_errors = [np.zeros((0, len(engine.schema.players)))]
     for block in blocks(len(rows), _BLOCK_ROWS):
@@ -79,22 +84,34 @@ def apply(
             familiar = support.of_rows(evidence, learned.sizes.layout)
             trust[block] = np.minimum(trust[block], familiar)
         correction, variance, size = learned.corrector.predict(evidence, trust[block])
+        values = evidence.cheap + correction if helps else evidence.cheap
         if exact and not helps:
-            variance = unbiased(evidence.variance, sampled)
+            variance = unbiased(evidence.variance, len(engine))
         if sampler.settings.kind.residual:  # It is exact for a feature that does not vary.
             size *= evidence.varies
-        if support is not None:
-            doubtful, weight = trust[block] < 1, trust[block][trust[block] < 1, None]
-            plain = unbiased(evidence.variance[doubtful], sampled)
-            if sampled == 1 or sampler.settings.network == "input-only":  # Nothing shows it.
-                plain = np.where(weight > 0.5, variance[doubtful], np.inf)
-            variance[doubtful] = weight * variance[doubtful] + (1 - weight) * plain
-            plain_errors.append(np.sqrt(plain / sampled) * (not exact))
-        parts = evidence.cheap + correction if helps else evidence.cheap, variance, size
+        if support is not None and len(doubtful := np.flatnonzero(trust[block] < 1)):
+            job = take(part, doubtful), columns[block][doubtful], values[doubtful]
+            plain_variance, plain_error = _judge(sampler, *job)
+            weight = trust[block][doubtful, None]
+            variance[doubtful] = weight * variance[doubtful] + (1 - weight) * plain_variance
+            plain_errors.append(plain_error * (not exact))
+        parts = values, variance, size
         results = results or [np.empty((len(rows), p.shape[1]), p.dtype) for p in parts]
         for result, array in zip(results, parts, strict=True):
             result[block] = array
     values, variance, size = results
     return Rectified(
-        values, variance, size, np.concatenate(plain_errors), trust, learned.scores, sampled
+        values, variance, size, np.concatenate(plain_errors), trust, learned.scores, len(engine)
     )
+
+
+def _judge(sampler: Sampler, rows: Rows, columns: Array, plain: Array) -> tuple[Array, Array]:
+    """Return the models' variance and a plain estimate's error, from a second and better one."""
+    engine = sampler.engine
+    design = engine.design("auto", None, "stratified", sampler.settings.seed + 1)
+    better = engine.estimate(None, rows, None, design, columns)
+    values, upper = (
+        part.reshape(plain.shape) for part in (better.values, better.interval(0.68)[1])
+    )
+    variance = np.zeros_like(plain) if better.variance is None else better.variance
+    return variance.reshape(plain.shape), np.hypot(plain - values, upper - values)  # 68%: one error

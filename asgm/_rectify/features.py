@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from asgm._rows import Array, Rows, take
+from asgm._rows import Array, Rows, equal_to_first
 
 _KNOTS = 17
 _LEVELS = 32
@@ -91,25 +91,9 @@ def encode(rows: Rows, codes: list[dict[str, Any]] | None) -> tuple[Array, Array
     return np.stack(values, 1).astype(np.float32), np.hstack(fine).astype(np.float32)
 
 
-def constant(background: Rows) -> Array:
-    """Return (features,): whether all references are alike in each."""
-    cells = _cells(background)
-    return np.asarray(_same(cells, cells[0]).all(axis=0))
-
-
 def varies(rows: Rows, background: Rows, constant: Array) -> Array:
     """Return (rows, features): False where a feature equals that of every reference."""
-    return ~(constant & _same(_cells(rows), _cells(take(background, slice(1)))))
-
-
-def _same(a: Array, b: Array) -> Array:
-    return (a == b) | ((a != a) & (b != b))
-
-
-def _cells(rows: Rows) -> Array:
-    if isinstance(rows, pd.DataFrame):
-        return np.where(rows.isna(), np.nan, rows.to_numpy(object))
-    return rows.reshape(len(rows), -1)
+    return ~(constant & equal_to_first(rows, background))
 
 
 def _frame(rows: Rows) -> pd.DataFrame:

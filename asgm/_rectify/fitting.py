@@ -37,7 +37,7 @@ def fit(sampler: Sampler, rows: Rows, target: Array | None) -> Learned:
     predicted = sampler.predict(rows)
     columns = engine.columns(rows, None, predicted) if target is None else target
     predicting = lap()
-    if isinstance(sampler.design, OwnReferences) and settings.label_budget is None:
+    if isinstance(sampler.design, OwnReferences):
         known = labels.label_by_pairs(engine, rows, columns, sampler.design.size, settings.seed)
     else:
         known = labels.label(engine, rows, columns, settings.label_budget, settings.seed)

@@ -11,7 +11,7 @@ from asgm._engine.engine import Engine
 from asgm._rectify import features
 from asgm._rectify.corrector import Evidence
 from asgm._rectify.settings import Settings
-from asgm._rows import Array, Rows
+from asgm._rows import Array, Rows, equal_to_first
 
 _CONTEXT = 32  # Predictions of more classes than this are not shown to the network.
 
@@ -27,7 +27,8 @@ class Sampler:
 
     @cached_property
     def _constant(self) -> Array:
-        return features.constant(self.engine.schema.background)
+        background = self.engine.schema.background
+        return np.asarray(equal_to_first(background, background).all(axis=0))
 
     @property
     def is_exact(self) -> bool:

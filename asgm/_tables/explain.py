@@ -20,6 +20,10 @@ from asgm._tables.reading.missing import Missing
 from asgm._tables.reading.table import Table
 
 CHUNK_ROWS = 1000
+_UNFAMILIAR = (
+    "Some rows are far from those that the rectifier was fitted on. They got the plain estimate, "
+    "with its wider variance and intervals."
+)
 _PLAIN_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?([eE][+-]?\d+)?")
 
 
@@ -70,6 +74,8 @@ def explain_table(
                 )
             bar.update(len(chunk))
     journal.warn([*encoder.warnings, *drift.warnings, *missing.unmatched(table.options.missing)])
+    if fitted.met_unfamiliar:
+        journal.warn([_UNFAMILIAR])
     return rows
 
 

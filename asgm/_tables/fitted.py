@@ -9,7 +9,7 @@ from asgm._rectifier import Rectifier
 from asgm._rows import Array
 from asgm._saving import folder
 from asgm._saving.folder_1 import SavedFit
-from asgm.exceptions import SlowMethodWarning
+from asgm.exceptions import SlowMethodWarning, UnfamiliarInputWarning
 
 
 class TableFit:
@@ -18,6 +18,7 @@ class TableFit:
     Attributes:
         models: The set, in probability for a classifier.
         rectifier: None where the standard explanation is used.
+        met_unfamiliar: Whether `explain` has been given rows unlike those of the rectifier's fit.
     """
 
     def __init__(self, saved: SavedFit, jobs: int, *, progress: bool | None) -> None:
@@ -32,10 +33,20 @@ class TableFit:
                 progress=progress,
             )
         self.rectifier: Rectifier | None = None
+        self.met_unfamiliar = False
 
     def explain(self, X: Array) -> Explanation:
         """Explain (rows, features), encoded."""
-        return (self.rectifier or self.models).explain(X)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", UnfamiliarInputWarning)
+            warnings.simplefilter("ignore", SlowMethodWarning)
+            result = (self.rectifier or self.models).explain(X)
+        for warning in caught:  # Its own text counts rows within a chunk, and speaks of Python.
+            if warning.category is UnfamiliarInputWarning:
+                self.met_unfamiliar = True
+            else:
+                warnings.warn(warning.message, stacklevel=2)
+        return result
 
     def save(self, path: Path) -> None:
         """Fill a folder from `manifest.create`."""

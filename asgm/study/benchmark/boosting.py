@@ -114,7 +114,7 @@ def tree_memory(device: str = "cpu", quick: bool = False) -> pd.DataFrame:
     job = _job("LightGBM", quick)
     X = job.X.sample(1000 if quick else 10**6, replace=True, random_state=0)
     result, peak = measure.peak(lambda: ModelSet(job.fitted, job.background).explain(X))
-    size = 2 * result.values.nbytes / 1e6
+    size = measure.megabytes(result)
     return pd.DataFrame(
         {"rows": len(X), "result MB": size, "beyond it, MB": peak - size}, ["LightGBM"]
     )

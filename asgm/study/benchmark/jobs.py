@@ -76,7 +76,7 @@ def memory(device: str = "cpu", quick: bool = False) -> pd.DataFrame:
     for name, references, budget in [("budget=1", measure.REFERENCES, 1), ("standard", 4, None)]:
         job = partial(explain, measure.inputs("MLP", references, seed=1), budget)
         result, peak = measure.peak(job)
-        size = sum(a.nbytes for a in (result.values, result.variance) if a is not None) / 1e6
+        size = measure.megabytes(result)
         rows[name] = {
             "models": len(networks),
             "inputs": len(X),

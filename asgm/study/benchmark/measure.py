@@ -14,6 +14,7 @@ import psutil
 import torch
 from torch import nn
 
+from asgm import Explanation
 from asgm._rows import Array
 from asgm.study.experiments import recipes, training
 
@@ -56,6 +57,12 @@ def interleaved(jobs: Mapping[str, Callable[[], Any]], repeats: int) -> pd.DataF
 def ratios(each: pd.Series) -> dict[str, float]:
     """The median of the repeats' ratios, and their range."""
     return {"ratio": each.median(), "lowest": each.min(), "highest": each.max()}
+
+
+def megabytes(result: Explanation) -> float:
+    """The size of a result's arrays."""
+    arrays = (result.values, result.variance, result.error)
+    return sum(array.nbytes for array in arrays if array is not None) / 1e6
 
 
 def peak(job: Callable[[], Any], device: str = "cpu") -> tuple[Any, float]:
