@@ -229,6 +229,14 @@ def test_a_rare_value_that_no_sample_holds_is_allowed_for():
         assert (result.interval(of=of)[0][:, 2] < -5 / 500).all()
 
 
+def test_deepshap_widens_only_what_rests_on_its_correction_alone():
+    background, new = BACKGROUND.copy(), X.copy()
+    background[:, 2], new[:6, 2] = 30 * (np.arange(500) == 7), 0
+    result = asgm.ModelSet(networks(9), background).explain(new, pairs=36, target=0)
+    wide = result.error > 0.8 * np.sqrt(result.variance)
+    assert wide[:6, 2].all() and not wide[6:, 2].any()
+
+
 def test_auto_spends_for_the_neediest_of_several_values():
     def fitted(scale):
         weights = np.random.default_rng(0).normal(1, [0.3, 3], (10, 2))

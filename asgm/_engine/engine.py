@@ -15,11 +15,12 @@ from asgm._engine.grid import Grid
 from asgm._engine.moments import Moments
 from asgm._engine.runner import Runner
 from asgm._engine.store import Store
+from asgm._engine.unseen import Unseen
 from asgm._explainers.base import Explainer
 from asgm._explainers.choose import choose
 from asgm._explanation import Explanation
 from asgm._outputs import Outputs
-from asgm._rows import Array, Rows, equal_to_first, take
+from asgm._rows import Array, Rows, take
 
 _TRIAL_ROWS = 16
 
@@ -54,6 +55,7 @@ class Engine:
         background = self.schema.background
         self.grid = Grid(len(explainers), len(background), background)
         self._explainers = explainers
+        self._latest_unseen: tuple[Any, Unseen] | None = None
         self._options: dict[str, Any] = {"seed": seed, "device": device, "store": store}
         self._options |= {"n_jobs": n_jobs, "progress": progress}
         self._runner = Runner(explainers, store, n_jobs, progress)
@@ -197,7 +199,9 @@ class Engine:
         moments, base = self.run(rows, columns, design), self.base(design)
         self.restore_sum(moments, rows, columns, design, predicted)
         random = any(self._explainers[model].random for model in design.models)
-        found = findings(moments, design, random=random, unseen=self._unseen(design))
+        unseen = self._unseen(design)
+        allowance = 0.0 if unseen is None else unseen.squared_error(rows, moments.variance())
+        found = findings(moments, design, random=random, unseen=allowance)
         return self.explanation(X, rows, columns, base, moments.mean, found)
 
     def restore_sum(
@@ -209,24 +213,14 @@ class Engine:
             total = change[np.arange(len(rows)), columns]
             spending.restore_sum(moments.mean, total, moments.noise, moments.squares)
 
-    def _unseen(self, design: Design) -> Any:
-        """A rare value that no sample holds may move a mean by its share of the outputs' range.
-
-        DeepSHAP needs no such allowance, since its correction knows the whole background.
-        """
-        if not (isinstance(design, OwnReferences) and self.additive):
-            return 0.0
-        drawn = [
-            p for own, name in zip(design.samples, self.methods) if name != "deep" for p in own
-        ]
-        if not drawn:
-            return 0.0
-        sampled = take(self.schema.background, np.concatenate(drawn))
-        if not (constant := equal_to_first(sampled, sampled).all(axis=0)).any():
-            return 0.0
-        others = 1 - equal_to_first(self.schema.background, sampled).mean(axis=0)
-        share = self.schema.players.total((others * constant)[None])[0]
-        return np.square(share * np.ptp(self.at_references, axis=1).max())
+    def _unseen(self, design: Design) -> Unseen | None:
+        if not (isinstance(design, OwnReferences) and design.size and self.additive):
+            return None
+        if self._latest_unseen is None or self._latest_unseen[0] != (design.seed, design.size):
+            reach = float(np.ptp(self.at_references, axis=1).max())
+            unseen = Unseen(design, self.schema, self.methods, reach)
+            self._latest_unseen = (design.seed, design.size), unseen
+        return self._latest_unseen[1]
 
     def explanation(
         self,

@@ -34,7 +34,7 @@ def findings(moments: Moments, design: Design, *, random: bool, unseen: Any = 0.
 
     Args:
         random: Whether any of the explainers draws at random.
-        unseen: (players,) a squared error that the samples cannot show.
+        unseen: A squared error that the samples cannot show.
     """
     used, noise = len(design.models), moments.mean_noise()
     known = Uncertainty(used)
