@@ -24,7 +24,7 @@ class Unseen:
         self, design: OwnReferences, schema: Schema, methods: Sequence[str], reach: float
     ) -> None:
         drawn = take(schema.background, np.concatenate([p for own in design.samples for p in own]))
-        constant = equal_to_first(drawn, drawn).all(axis=0)
+        constant = np.asarray(equal_to_first(drawn, drawn).all(axis=0))
         self._players, self._usual = schema.players, take(drawn, slice(1))
         self._share = np.zeros(len(constant))
         if constant.any():
