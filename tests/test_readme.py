@@ -11,8 +11,8 @@ def test_the_example():
     (example,) = re.findall(r"```python\n(.*?)```", readme, re.DOTALL)
     names = {}
     exec(example, names)
-    result, predicted = names["result"], names["models"].predict(names["X"][1600:])
-    assert names["rectifier"].report_.gain > 5
+    result, predicted = names["result"], names["models"].predict(names["X"][1000:])
+    assert (names["high"] - names["low"]).mean() > 0
     np.testing.assert_allclose(
         result.values.sum(1) + result.base_values, predicted[:, 1], atol=1e-5
     )
