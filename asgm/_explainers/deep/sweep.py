@@ -246,7 +246,8 @@ def _add_groups(sums: Tensor, m: Tensor, inputs: Tensor, refs: Tensor, ends: lis
 
 def _add_contributions(sums: Tensor, m: Tensor, inputs: Tensor, refs: Tensor) -> None:
     """Add up m * (input - reference) over the references."""
-    if m.shape[1] <= 8:  # PyTorch is slow to sum along a short axis.
+    short = 8 if m[0, 0].is_contiguous() else 4
+    if m.shape[1] <= short:  # PyTorch is slow to sum along a short axis.
         for multipliers, reference in zip(m.unbind(1), refs.unbind(1), strict=True):
             sums.addcmul_(multipliers, inputs - reference)
     else:

@@ -3,6 +3,7 @@
 import tempfile
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -50,3 +51,12 @@ def moved(rectifier: Rectifier, models: ModelSet) -> Rectifier:
     with tempfile.TemporaryDirectory() as folder:
         rectifier.save(Path(folder) / "rectifier")
         return Rectifier.load(Path(folder) / "rectifier", models)
+
+
+def trusting(rectifier: Rectifier) -> Callable[[Any], Any]:
+    """Return the `explain` of a barely fitted rectifier, at the cost that a well fitted one has.
+
+    Otherwise it would find most rows unfamiliar, and spend time on measuring their errors.
+    """
+    rectifier._state = replace(rectifier._fitted, support=None)
+    return rectifier.explain
