@@ -125,7 +125,7 @@ def _job(name: str, quick: bool) -> _Job:
     table = pd.read_csv(datasets.CREDIT_TABLE, nrows=600 if quick else None)
     y, text = table.pop("default") == "yes", list(table.select_dtypes(exclude="number"))
     X = table.fillna(dict.fromkeys(text, "unknown")).astype(dict.fromkeys(text, "category"))
-    if name.startswith("XGBoost"):  # woodelf takes no categories.
+    if name.startswith("XGBoost"):  # Plain numbers, for the comparison with woodelf.
         X = X.assign(**{str(name): X[name].cat.codes.astype(int) for name in text})
     cut, make = 2 * len(X) // 3, _LIBRARIES[name][0]
     fitted = []
